@@ -1,0 +1,1 @@
+"""NATS and JetStream for Python games."""

@@ -1,0 +1,1 @@
+"""Messages, subjects, subscriptions, operations, and their dispatch in `tick`."""

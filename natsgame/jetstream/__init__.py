@@ -1,0 +1,1 @@
+"""JetStream: streams, acknowledged publishing, consumers and key-value buckets."""
