@@ -1,0 +1,1 @@
+"""Programs that show natsgame at work. README.md says what each one shows."""
