@@ -157,4 +157,5 @@ class Settings(Record):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # For multiprocessing and deepcopy, neither of which can copy a read-only mapping.
-        return partial(type(self), **vars(self) | {"lobby": dict(self.lobby)}), ()
+        keys: dict[str, Any] = vars(self) | {"lobby": dict(self.lobby)}
+        return partial(type(self), **keys), ()

@@ -6,7 +6,6 @@ import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -53,8 +52,11 @@ def load(kind: type[AnySettings], given: str | os.PathLike[str] | None) -> AnySe
     layers = [_from_file(file, accepted) for file in (path, local_path) if file] + _from_environment()
 
     def build(count: int) -> AnySettings | str:
+        keys: dict[str, Any] = {}
+        for layer in layers[:count]:
+            keys = _overlay(keys, layer.keys)
         try:
-            return kind(**reduce(_overlay, (layer.keys for layer in layers[:count]), {}), path=path)
+            return kind(**keys, path=path)
         except InvalidParameterError as error:
             return error.message
 
@@ -120,9 +122,9 @@ def _parse(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise InvalidParameterError("The file is over 4 MB, which is too large for settings.")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        if len(content) <= MAX_FILE_BYTES:
+            return tomllib.loads(content.decode("utf-8-sig"))
+        problem = "The file is over 4 MB, which is too large for settings."
     except OSError as error:
         problem = f"The file cannot be read: {error.strerror}."
     except UnicodeDecodeError:
@@ -132,9 +134,7 @@ def _parse(path: Path) -> dict[str, Any]:
             f'This is not valid TOML: {error}. Text goes in straight quotes, as in max_age = "7d", a path '
             "takes / for each backslash, and a key is given only once."
         )
-    except (RecursionError, ValueError) as error:
-        if isinstance(error, InvalidParameterError):
-            raise
+    except (RecursionError, ValueError):
         problem = "The file holds a value that is too long or too deeply nested."
     raise InvalidParameterError(problem)
 
@@ -166,7 +166,9 @@ def _check_placement(path: Path, document: dict[str, Any], accepted: list[str]) 
 
 def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
     for table in (keys.get("credentials"), keys.get("tls")):
-        for key, value in table.items() if isinstance(table, dict) else ():
+        if not isinstance(table, dict):
+            continue
+        for key, value in table.items():
             if key.endswith("_file") and (path := fields.file(value, key)):
                 table[key] = folder / path
 
@@ -195,7 +197,7 @@ def _displaced_by(table: dict[str, Any]) -> set[str]:
     """The keys that would contradict `table`: a token from above replaces a user and password below."""
     given = {key for key, value in table.items() if value != ""}
     displaced = {key for pair in _ALTERNATIVES if given & pair for key in pair}
-    if other_ways := [way for way in WAYS_TO_LOG_IN if given.isdisjoint(way)]:
-        if len(other_ways) < len(WAYS_TO_LOG_IN):
-            displaced.update(*other_ways)
+    other_ways = [way for way in WAYS_TO_LOG_IN if given.isdisjoint(way)]
+    if len(other_ways) < len(WAYS_TO_LOG_IN):
+        displaced.update(*other_ways)
     return displaced

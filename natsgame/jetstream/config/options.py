@@ -97,7 +97,7 @@ class Choice(Option[Policy | str, Policy]):
         return str(value) if self.holds(value) else quoted(value)
 
 
-class Limit(Option[int, int]):
+class Limit(Option[Given, int]):
     """The most messages or deliveries. -1 is no limit, and so is 0."""
 
     def __init__(self, **options: Any) -> None:
@@ -121,15 +121,12 @@ class Limit(Option[int, int]):
         return str(value) if value > 0 else "unlimited"
 
 
-class SizeLimit(Limit):
+class SizeLimit(Limit[int | str]):
     """The most bytes, also as text such as "64MB"."""
 
     def __init__(self, highest: int = fields.LARGEST_NUMBER, **options: Any) -> None:
         super().__init__(**options)
         self._check_size = fields.size(highest)
-
-    def __set__(self, record: object, value: Any) -> None:
-        super().__set__(record, value)
 
     def _check(self, value: Any, what: str) -> int:
         if type(value) is int and value == NO_LIMIT:

@@ -40,13 +40,13 @@ class StreamConfig(Config):
         Retention.LIMITS, discards=lambda wanted, found: wanted != Retention.LIMITS
     )
     discard: Choice[Discard] = Choice(Discard.OLD, discards=lambda wanted, found: wanted == Discard.OLD)
-    max_msgs: Limit = Limit(discards=tightened)
+    max_msgs: Limit[int] = Limit(discards=tightened)
     max_bytes: SizeLimit = SizeLimit(discards=tightened)
     max_age: Span = Span(SHORTEST_AGE, zero="no limit", discards=tightened)
     max_msg_size: SizeLimit = SizeLimit(MAX_MESSAGE_SIZE)
     replicas: Option[int, int] = Option(fields.whole_number(1, MAX_REPLICAS), key="num_replicas", omitted=1)
     no_ack: Option[bool, bool] = Option(fields.flag, omitted=False)
-    max_msgs_per_subject: Limit = Limit(discards=tightened)
+    max_msgs_per_subject: Limit[int] = Limit(discards=tightened)
     duplicate_window: Span = Span(SHORTEST_AGE)
     description: Option[str, str] = Option(options.description, omitted="")
 
