@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from natsgame.devtools.bad_network import BadNetwork
     from natsgame.devtools.binary import find_server, server_version
     from natsgame.devtools.local_server import LocalServer
+    from natsgame.devtools.overlay import Overlay
 else:
 
     def __getattr__(name: str) -> object:
@@ -19,8 +20,9 @@ else:
 _MODULES = {
     "BadNetwork": "bad_network",
     "LocalServer": "local_server",
+    "Overlay": "overlay",
     "find_server": "binary",
     "server_version": "binary",
 }
 
-__all__ = ["BadNetwork", "LocalServer", "find_server", "server_version"]
+__all__ = ["BadNetwork", "LocalServer", "Overlay", "find_server", "server_version"]
