@@ -31,7 +31,7 @@ class ReservedPort:
         self._socket.close()
 
 
-def check_port(port: int) -> int:
+def check_port(port: object) -> int:
     """Return `port` if it is one."""
     if not isinstance(port, int) or not 0 < port < 65536:
         raise InvalidParameterError(f"A port is a whole number from 1 to 65535, not {port!r}.")

@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: a cluster, certificates and a virtual display."""
