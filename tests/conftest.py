@@ -44,7 +44,7 @@ def certificates(tmp_path_factory):
     return Certificates(tmp_path_factory.mktemp("certificates"))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def require_programs():
     """`require_programs("node")` skips the test where a program is missing, except in CI, which fails."""
 
