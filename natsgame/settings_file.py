@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 import sys
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -123,20 +125,32 @@ def _parse(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) <= MAX_FILE_BYTES:
-            return tomllib.loads(content.decode("utf-8-sig"))
+            return tomllib.loads(text := content.decode("utf-8-sig"))
         problem = "The file is over 4 MB, which is too large for settings."
     except OSError as error:
         problem = f"The file cannot be read: {error.strerror}."
     except UnicodeDecodeError:
         problem = "The file is not UTF-8. Save it again with that encoding."
     except tomllib.TOMLDecodeError as error:
-        problem = (
-            f'This is not valid TOML: {error}. Text goes in straight quotes, as in max_age = "7d", a path '
-            "takes / for each backslash, and a key is given only once."
-        )
+        problem = f"This is not valid TOML: {error}. {_toml_advice(text, str(error))}"
     except (RecursionError, ValueError):
         problem = "The file holds a value that is too long or too deeply nested."
     raise InvalidParameterError(problem)
+
+
+def _toml_advice(text: str, error: str) -> str:
+    """The likely cause. The line itself is never shown, as it may hold a password."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    place = re.search(r"line (\d+), column (\d+)", error)
+    line, column = (lines[int(place[1]) - 1], int(place[2]) - 1) if place else (lines[-1], len(text))
+    if (character := line[column : column + 1]) and not " " <= character <= "~":
+        name = unicodedata.name(character, f"character {character!r}").lower()
+        return f"It has a {name} there: type that again as a plain quote, space or line break."
+    if "\\" in line:
+        return "In a Windows path, write / for each backslash."
+    if error.startswith("Cannot"):
+        return "Give each key and [table] once, and head each of several with two brackets: [[nats.streams]]."
+    return 'Write key = value, with text in quotes, as in max_age = "7d", and true or false in lower case.'
 
 
 def _from_file(path: Path, accepted: list[str]) -> Layer:

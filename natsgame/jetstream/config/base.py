@@ -90,8 +90,21 @@ class Config(Record):
         self._adjust(json, existing)
         return json
 
-    def check_supported(self, server_version: tuple[int, int, int]) -> None:
-        """Raise `UNSUPPORTED` if a server of this version would ignore a field, or get it wrong."""
+    def check_supported(
+        self, server_version: tuple[int, int, int], existing: Mapping[str, Any] | None = None
+    ) -> None:
+        """Raise `UNSUPPORTED` if a server of this version would ignore a field, or get it wrong.
+
+        Give `existing` before an update: an old server gets some changes wrong, too.
+        """
+        if server_version >= (2, 10, 0):
+            return
+        changes = {difference.field: difference for difference in self.differences(existing or {})}
+        if problem := self._problem_before_2_10(changes if existing else {}):
+            raise NatsError(
+                ErrorCode.UNSUPPORTED,
+                f"{self.label}: nats-server {'.'.join(map(str, server_version))} {problem}.",
+            )
 
     @classmethod
     def _options(cls) -> list[Option[Any, Any]]:
@@ -109,6 +122,10 @@ class Config(Record):
         raise NotImplementedError
 
     def _is_fixed(self, field: str, wanted: Any, found: Any) -> bool:
+        raise NotImplementedError
+
+    def _problem_before_2_10(self, changes: Mapping[str, Difference]) -> str | None:
+        """What such a server does wrong, and then what to do about it."""
         raise NotImplementedError
 
     def _adjust(self, merged: dict[str, Any], existing: Mapping[str, Any]) -> None:

@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from natsgame import fields
 from natsgame.core.subjects import check_bucket_name
-from natsgame.errors import ErrorCode, NatsError
 from natsgame.fields import REQUIRED, Field
 from natsgame.jetstream.config import options, stream
-from natsgame.jetstream.config.base import Builder, Config
+from natsgame.jetstream.config.base import Builder, Config, Difference
 from natsgame.jetstream.config.options import NO_LIMIT, Choice, Option, SizeLimit, Span, tightened
 from natsgame.jetstream.config.policies import Storage
 from natsgame.units import Duration
@@ -39,16 +38,6 @@ class BucketConfig(Config):
     )
     description: Option[str, str] = Option(options.description, omitted="")
 
-    def check_supported(self, server_version: tuple[int, int, int]) -> None:
-        """Raise `UNSUPPORTED` for `max_bytes` before nats-server 2.10."""
-        if (self.max_bytes or 0) > 0 and server_version < (2, 10, 0):
-            raise NatsError(
-                ErrorCode.UNSUPPORTED,
-                f"{self.label} sets max_bytes, but nats-server {'.'.join(map(str, server_version))} deletes "
-                "other keys when such a bucket fills up. Leave max_bytes out, or use 2.10 or later.",
-                details={"fields": ["max_bytes"]},
-            )
-
     @staticmethod
     def _name_in(existing: Mapping[str, Any]) -> str:
         return str(existing.get("name", "")).removeprefix("KV_")
@@ -65,6 +54,11 @@ class BucketConfig(Config):
 
     def _is_fixed(self, field: str, wanted: Any, found: Any) -> bool:
         return field == "storage"
+
+    def _problem_before_2_10(self, changes: Mapping[str, Difference]) -> str | None:
+        if (self.max_bytes or 0) > 0:
+            return "deletes other keys when a bucket reaches max_bytes. Leave it out, or use 2.10 or later"
+        return None
 
     def _adjust(self, merged: dict[str, Any], existing: Mapping[str, Any]) -> None:
         # A window that a short max_age held down is left to the server again, or it would stay short.

@@ -9,7 +9,7 @@ from natsgame import fields
 from natsgame.core.subjects import check_name, check_subject, check_word
 from natsgame.errors import InvalidParameterError
 from natsgame.fields import Field
-from natsgame.jetstream.config.base import Builder, Config
+from natsgame.jetstream.config.base import Builder, Config, Difference
 from natsgame.jetstream.config.options import NO_LIMIT, Choice, Filter, Limit, Moment, Option, Span, tightened
 from natsgame.jetstream.config.policies import AckPolicy, DeliverPolicy, ReplayPolicy
 from natsgame.units import Duration
@@ -92,6 +92,19 @@ class ConsumerConfig(Config):
 
     def _is_fixed(self, field: str, wanted: Any, found: Any) -> bool:
         return field in _FIXED_FIELDS or (field == "deliver_subject" and found is None)
+
+    def _problem_before_2_10(self, changes: Mapping[str, Difference]) -> str | None:
+        change = changes.get("filter_subject")
+        if change and _has_wildcard(change.wanted) and not _has_wildcard(change.found or ""):
+            return (
+                "stops delivering when filter_subject is changed to hold a wildcard. Delete the consumer "
+                "and create it again"
+            )
+        return None
+
+
+def _has_wildcard(subject: str) -> bool:
+    return "*" in subject or ">" in subject
 
 
 class ConsumerConfigBuilder(Builder[ConsumerConfig]):

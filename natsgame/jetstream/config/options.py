@@ -257,10 +257,10 @@ def description(value: object, what: str) -> str:
 
 
 def _narrowed(wanted: Iterable[str], found: Iterable[str]) -> bool:
-    return not all(any(_covers(new, old) for new in wanted) for old in found)
+    return not all(any(covers(new, old) for new in wanted) for old in found)
 
 
-def _covers(wide: str, narrow: str) -> bool:
+def covers(wide: str, narrow: str) -> bool:
     """Whether every subject that matches `narrow` also matches `wide`."""
     outer, inner = wide.split("."), narrow.split(".")
     for token, other in zip(outer, inner, strict=False):

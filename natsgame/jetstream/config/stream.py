@@ -9,7 +9,7 @@ from natsgame.core.subjects import check_name
 from natsgame.errors import InvalidParameterError
 from natsgame.fields import REQUIRED, Field
 from natsgame.jetstream.config import options
-from natsgame.jetstream.config.base import Builder, Config
+from natsgame.jetstream.config.base import Builder, Config, Difference
 from natsgame.jetstream.config.options import Choice, Limit, Option, SizeLimit, Span, Subjects, tightened
 from natsgame.jetstream.config.policies import Discard, Retention, Storage
 from natsgame.units import Duration
@@ -67,6 +67,14 @@ class StreamConfig(Config):
 
     def _is_fixed(self, field: str, wanted: Any, found: Any) -> bool:
         return field == "storage" or (field == "retention" and Retention.WORK_QUEUE in (wanted, found))
+
+    def _problem_before_2_10(self, changes: Mapping[str, Difference]) -> str | None:
+        if "retention" in changes and not changes["retention"].is_fixed:
+            return "cannot change retention. Delete the stream and create it again"
+        # Later servers refuse this themselves.
+        if not self.no_ack and any(options.covers(s, "$JS.API.STREAM.INFO.*") for s in self.subjects or ()):
+            return "lets these subjects capture JetStream's own requests. Start each with a word of your own"
+        return None
 
     def _adjust(self, merged: dict[str, Any], existing: Mapping[str, Any]) -> None:
         if self.duplicate_window is None:
