@@ -7,11 +7,12 @@ import socket
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Literal, Self, cast
 from urllib.parse import urlsplit
 
-from natsgame.devtools.ports import cannot_listen, check_port, family_of, local_url
+from natsgame.devtools.ports import check_port, listen, local_url
 from natsgame.errors import InvalidParameterError
 from natsgame.units import parse_duration, parse_size
 
@@ -54,11 +55,7 @@ class BadNetwork:
         self._down = False
         self._thread: threading.Thread | None = None
 
-        address = (host, 0 if port is None else check_port(port))
-        try:
-            self._listener = socket.create_server(address, family=family_of(host))
-        except OSError as error:
-            raise cannot_listen(*address, str(error)) from None
+        self._listener = listen(host, 0 if port is None else check_port(port))
         self.port: int = self._listener.getsockname()[1]
         self.url = local_url(host, self.port, self._scheme)
 
@@ -196,7 +193,8 @@ class _End(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         # asyncio skips this for accepted sockets, and Nagle's algorithm would add 40 ms unasked.
-        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(OSError):  # macOS refuses it for a connection that is already broken.
+            transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._network._ends.add(self)
         self._network._admit(self)
         if self.peer is not None:
@@ -222,7 +220,8 @@ class _End(asyncio.Protocol):
     def resume_writing(self) -> None:
         self.congested = False
         if self.peer is not None:
-            self.peer.forward()
+            # Not at once: it may close this transport, which asyncio would then close a second time.
+            self._network._loop.call_soon(self.peer.forward)
 
     def forward(self) -> None:
         """Pass on all that is due, and come back when more is."""

@@ -2,16 +2,14 @@
 
 import atexit
 import os
-import re
 import shutil
 import tempfile
 import time
-import weakref
 from pathlib import Path
 from typing import IO, Self
 
 from natsgame.devtools.binary import OLDEST_SUPPORTED, Version, check_server, find_server, server_version
-from natsgame.devtools.ports import ReservedPort, cannot_listen, check_port, local_url
+from natsgame.devtools.ports import ReservedPort, check_port, listen, local_url
 from natsgame.devtools.process import ChildProcess, lock
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 
@@ -53,19 +51,16 @@ class LocalServer:
         self.config_file = config_file
         self.jetstream = jetstream
 
-        reserved = None
-        if port is None:
-            reserved = ReservedPort(host)
-            port = reserved.number
-        self.port = check_port(port)
+        self._reserved = ReservedPort(host) if port is None else None
+        self.port = self._reserved.number if self._reserved else check_port(port)
 
         self._scratch = Path(tempfile.mkdtemp(prefix="natsgame-server-"))
-        self._clean_up = weakref.finalize(self, _clean_up, self._scratch, reserved, os.getpid())
         self.data_dir = Path(data_dir).expanduser().absolute() if data_dir else self._scratch / "data"
         self.log_file = self._scratch / "server.log"
         self.log_file.touch()
         self._process: ChildProcess | None = None
         self._data_lock: IO[bytes] | None = None
+        _unclosed[self] = os.getpid()
 
     @property
     def url(self) -> str:
@@ -91,11 +86,10 @@ class LocalServer:
         """Start the server, unless it is running, and return once it accepts clients."""
         if self.is_running:
             return self
-        if not self._clean_up.alive:
+        if self not in _unclosed:
             raise InvalidParameterError("This LocalServer is closed. To start one again later, use stop().")
         self.kill()  # It may have exited by itself.
         self._data_lock = _claim(self.data_dir)
-        _started.add(self)
         try:
             with self.log_file.open("ab") as output, self.log_file.open("rb") as log:
                 log.seek(0, os.SEEK_END)
@@ -119,7 +113,6 @@ class LocalServer:
         if self._data_lock is not None:
             self._data_lock.close()
         self._process = self._data_lock = None
-        _started.discard(self)
 
     def restart(self) -> None:
         """Stop the server if it is running, and start it with the same port and data."""
@@ -143,7 +136,10 @@ class LocalServer:
         if self.data_dir.is_relative_to(self._scratch):
             self.kill()  # Nothing is left that a shutdown could save.
         self.stop()
-        self._clean_up()
+        if self._reserved is not None:
+            self._reserved.release()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        _unclosed.pop(self, None)
 
     def __enter__(self) -> Self:
         return self.start()
@@ -185,8 +181,9 @@ class LocalServer:
             time.sleep(0.002)
 
     def _failure(self, logged: str) -> NatsError:
-        if match := re.search(r'Error listening on port: .*?, "(.*)"', logged):
-            return cannot_listen(self.host, self.port, match[1])
+        if "Error listening on port" in logged:
+            # The server gives the reason in the system's language. Trying it ourselves gives a code.
+            listen(self.host, self.port).close()
         last_words = [line for line in logged.splitlines() if "[INF]" not in line] or logged.splitlines()
         return NatsError(
             ErrorCode.SERVER_ERROR,
@@ -218,18 +215,12 @@ def _claim(data_dir: Path) -> IO[bytes]:
     return file
 
 
-def _clean_up(scratch: Path, reserved: ReservedPort | None, owner: int) -> None:
-    if reserved is not None:
-        reserved.release()
-    if os.getpid() == owner:  # A forked copy of us leaves the folder to the original.
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-# Holding them here also keeps a server running whose owner kept only its URL.
-_started: set[LocalServer] = set()
+# Each with the id of the process that made it, so that a forked copy of us leaves them alone.
+_unclosed: dict[LocalServer, int] = {}
 
 
 @atexit.register
 def _close_all() -> None:
-    for server in list(_started):
-        server.close()
+    for server, owner in list(_unclosed.items()):
+        if owner == os.getpid():
+            server.close()

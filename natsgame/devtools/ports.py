@@ -1,5 +1,6 @@
 """Addresses and ports of the servers that we start."""
 
+import errno
 import socket
 import sys
 
@@ -14,12 +15,12 @@ class ReservedPort:
     """
 
     def __init__(self, host: str = "127.0.0.1") -> None:
-        self._socket = socket.socket(family_of(host))
+        self._socket = socket.socket(_family_of(host))
         try:
             self._socket.bind((host, 0))
         except OSError as error:
             self._socket.close()
-            raise cannot_listen(host, 0, str(error)) from None
+            raise _cannot_listen(host, 0, error) from None
         self.number: int = self._socket.getsockname()[1]
         if sys.platform == "linux":
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -38,9 +39,12 @@ def check_port(port: object) -> int:
     return port
 
 
-def family_of(host: str) -> socket.AddressFamily:
-    """The kind of socket that can listen on `host`."""
-    return socket.AF_INET6 if ":" in host else socket.AF_INET
+def listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket, or raise a `NatsError` that says what to do."""
+    try:
+        return socket.create_server((host, port), family=_family_of(host))
+    except OSError as error:
+        raise _cannot_listen(host, port, error) from None
 
 
 def local_url(host: str, port: int, scheme: str = "nats") -> str:
@@ -49,9 +53,12 @@ def local_url(host: str, port: int, scheme: str = "nats") -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-def cannot_listen(host: str, port: int, reason: str) -> NatsError:
-    """The error for a failure to listen, given the system's own words for it."""
-    if "already in use" in reason or "Only one usage" in reason:
+def _family_of(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def _cannot_listen(host: str, port: int, error: OSError) -> NatsError:
+    if error.errno == errno.EADDRINUSE:
         cause = "port_in_use"
         message = (
             f"Port {port} on {host} is in use. If that is a NATS server that you started earlier, connect "
@@ -60,7 +67,7 @@ def cannot_listen(host: str, port: int, reason: str) -> NatsError:
     else:
         cause = "address"
         message = (
-            f"Cannot listen on {host}, port {port}: {reason}. Choose an address of this machine, and a port "
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose an address of this machine, and a port "
             "above 1023."
         )
     return NatsError(ErrorCode.SERVER_ERROR, message, details={"cause": cause, "host": host, "port": port})
