@@ -1,0 +1,232 @@
+"""A player's way into the lobby."""
+
+from collections.abc import Callable, Mapping
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+from natsgame import (
+    Callback,
+    Duration,
+    EventSource,
+    InvalidParameterError,
+    Message,
+    Operation,
+    Payload,
+    Subsystem,
+)
+from natsgame.lobby import protocol, subjects
+from natsgame.lobby.client import arguments
+from natsgame.lobby.client.feed import to_chat_line
+from natsgame.lobby.client.identity import Account, Guest
+from natsgame.lobby.client.room import Room
+from natsgame.lobby.client.session import Session
+from natsgame.lobby.records import ChatLine, Player, RoomListing
+from natsgame.lobby.refusals import LobbyError, Refusal
+from natsgame.lobby.settings import LobbySettings
+
+
+class LobbyClient(EventSource):
+    """One player, on a subsystem of their own.
+
+    By default they are a guest, whose identity is kept on this machine under `profile`. A second window
+    with the same profile is a second player. With `account` and `ticket`, the service's `authenticate`
+    decides. A function given as `ticket` is called before each login, off the game thread.
+
+    Operations take effect in the order called. Each is retried until its timeout, and applies once.
+    A refusal is a `LobbyError`.
+    """
+
+    def __init__(
+        self,
+        nats: Subsystem,
+        *,
+        name: str,
+        profile: str = "default",
+        account: str | None = None,
+        ticket: str | Callable[[], str] | None = None,
+    ) -> None:
+        super().__init__(arguments.typed(nats, Subsystem, "nats"))
+        name = arguments.text(name, "name")
+        if account and ticket:
+            identity: Account | Guest = Account(arguments.typed(account, str, "account"), ticket)
+        elif account is None and ticket is None:
+            identity = Guest(nats, arguments.typed(profile, str, "profile"))
+        else:
+            raise InvalidParameterError("Give both account and ticket, or neither to play as a guest.")
+        self._session = Session(nats, identity, name, self.dispatch_event)
+        self._closed = False
+
+    @property
+    def player(self) -> Player:
+        """This player. The id is known before `connect`."""
+        return self._session.me
+
+    @property
+    def name(self) -> str:
+        """The name that others see. A new one counts from the next `connect`, seat or line."""
+        return self._session.name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._session.name = arguments.text(name, "name")
+
+    @property
+    def room(self) -> Room | None:
+        """The room that this player is in. After `connect`, it may be a seat kept from before a restart."""
+        return self._session.room
+
+    @property
+    def rooms(self) -> list[RoomListing]:
+        """The public rooms, joinable ones first, and no more than `listed_rooms` of them.
+
+        The list is refreshed each second: always outside a room, and inside one while the game reads it.
+        """
+        return self._session.browser.read()
+
+    @property
+    def chat(self) -> list[ChatLine]:
+        """The recent global and direct lines, oldest first, without those of muted players."""
+        session = self._session
+        lines = chain(session.sent_directly, *(feed.lines for feed in session.feeds.values()))
+        return sorted(session.audible(lines), key=attrgetter("timestamp", "sequence"))
+
+    @property
+    def muted(self) -> frozenset[str]:
+        """The ids of the muted players."""
+        return frozenset(self._session.muted)
+
+    @property
+    def limits(self) -> LobbySettings:
+        """The service's limits, such as `line_length`. Before `connect`, the defaults."""
+        return self._session.limits
+
+    def connect(
+        self, callback: Callback[Player] | None = None, *, timeout: Duration | None = None
+    ) -> Operation[Player]:
+        """Connect the subsystem as this player, and load the kept seat, the chat and the rooms.
+
+        After one success the lobby comes back by itself from any outage. After a failure, call it again.
+        """
+        if self._closed:
+            raise InvalidParameterError("This LobbyClient is closed. Make a new one.")
+        return self._session.link.run(self._session.connect, callback, timeout)
+
+    def close(self) -> None:
+        """Stop, and free the profile for another window. The seat is kept, as after a crash."""
+        self._closed = True
+        self._session.close()
+
+    def filter_rooms(self, *, properties: Mapping[str, Any] | None = None, joinable: bool = False) -> None:
+        """From the next refresh, list only the rooms with these properties, or only those with space."""
+        wanted = arguments.properties(properties)
+        self._session.browser.set_filter(wanted, arguments.typed(joinable, bool, "joinable"))
+
+    def create_room(
+        self,
+        name: str,
+        callback: Callback[Room] | None = None,
+        *,
+        capacity: int | None = None,
+        private: bool = False,
+        properties: Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+    ) -> Operation[Room]:
+        """Make a room and be its host. A private one is found only by its code."""
+        command = protocol.Create(
+            name=self.name,
+            room_name=arguments.text(name, "A room's name"),
+            capacity=arguments.capacity(capacity),
+            private=arguments.typed(private, bool, "private"),
+            properties=arguments.properties(properties),
+        )
+        return self._take_seat(command, callback, timeout)
+
+    def join(
+        self, id_or_code: str, callback: Callback[Room] | None = None, *, timeout: Duration | None = None
+    ) -> Operation[Room]:
+        """Take a seat in a room, and then give up any other. Case, spaces and dashes in a code are ignored."""
+        room = arguments.text(id_or_code, "A room's id or code").upper().replace(" ", "").replace("-", "")
+        return self._take_seat(protocol.Join(self.name, room), callback, timeout)
+
+    def quick_match(
+        self,
+        callback: Callback[Room] | None = None,
+        *,
+        properties: Mapping[str, Any] | None = None,
+        capacity: int | None = None,
+        timeout: Duration | None = None,
+    ) -> Operation[Room]:
+        """Join the fullest public room with these properties (and capacity, if given), or make one.
+
+        A player who is in such a room already stays there.
+        """
+        command = protocol.QuickMatch(
+            self.name, arguments.capacity(capacity), arguments.properties(properties)
+        )
+        return self._take_seat(command, callback, timeout)
+
+    def say(
+        self,
+        text: str,
+        callback: Callback[ChatLine] | None = None,
+        *,
+        to: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Operation[ChatLine]:
+        """Chat to everyone in the lobby, or `to` one player's id. The line also comes back to `on_chat`."""
+        channel = protocol.GLOBAL_CHANNEL if to is None else protocol.direct_channel(arguments.player_id(to))
+        cleaned = arguments.text(text, "A line")
+
+        async def say() -> ChatLine:
+            return to_chat_line(await self._session.say(channel, cleaned))
+
+        return self._session.link.run(say, callback, timeout)
+
+    def mute(self, player_id: str) -> None:
+        """Hide a player's lines everywhere, past ones too, for as long as this client lives."""
+        self._session.muted.add(arguments.player_id(player_id))
+
+    def unmute(self, player_id: str) -> None:
+        """Show a player's lines again."""
+        self._session.muted.discard(arguments.player_id(player_id))
+
+    def request(
+        self,
+        subject: str,
+        data: Payload = b"",
+        callback: Callback[Message] | None = None,
+        *,
+        timeout: Duration | None = None,
+    ) -> Operation[Message]:
+        """Call the game's own backend on one of its `player_subjects`, such as `"save.{player}"`.
+
+        `{player}` becomes this player's id. Unlike the lobby's commands, it is sent only once.
+        """
+        nats = self._session.nats
+        filled_in = subjects.fill_in(arguments.typed(subject, str, "subject"), self.player.id)
+        return nats.spawn(_unless_refused(nats.request(filled_in, data, timeout=timeout)), callback)
+
+    def on_rooms_changed(self) -> None:
+        """`rooms` has changed."""
+
+    def on_chat(self, line: ChatLine) -> None:
+        """A new global or direct line was said."""
+
+    def on_refused(self, error: LobbyError) -> None:
+        """The player has been banned, or their login no longer works. The subsystem has disconnected."""
+
+    def _take_seat(
+        self,
+        command: protocol.Create | protocol.Join | protocol.QuickMatch,
+        callback: Callback[Room] | None,
+        timeout: Duration | None,
+    ) -> Operation[Room]:
+        return self._session.link.run(lambda: self._session.take_seat(command), callback, timeout)
+
+
+async def _unless_refused(request: Operation[Message]) -> Message:
+    reply = await request
+    if subjects.REFUSAL_HEADER in reply.headers:
+        raise LobbyError(Refusal.TOO_FAST)
+    return reply

@@ -1,0 +1,63 @@
+"""One channel of chat as a player sees it: every line once, in order."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from natsgame.lobby.protocol import Line, Page
+from natsgame.lobby.records import ChatLine, Player
+
+log = logging.getLogger("natsgame.lobby")
+
+
+class Feed:
+    """Lines arrive singly as they are said, and in pages to fill a gap. History fires no event."""
+
+    def __init__(
+        self, keep: int, convert: Callable[[Line], ChatLine], on_line: Callable[[ChatLine], None]
+    ) -> None:
+        self.lines: deque[ChatLine] = deque(maxlen=keep)
+        self.cursor: int | None = None
+        self._convert = convert
+        self._on_line = on_line
+        self._has_history = False
+
+    def receive(self, line: Line) -> bool:
+        """Take a line as it is said. `False` means that lines before it are missing."""
+        if not self._has_history or line.previous > (self.cursor or 0):
+            return False
+        self._add(line)
+        return True
+
+    def catch_up(self, page: Page) -> None:
+        """Take the lines that follow the cursor."""
+        if self._has_history and page.lines and page.lines[0].previous > (self.cursor or 0):
+            log.warning("Some chat was said too long ago to be caught up on.")
+        self.cursor = self.cursor or 0
+        for line in page.lines:
+            self._add(line)
+        self._has_history |= not page.more
+
+    def rewind(self) -> None:
+        """The server has lost its data, and counts lines from the start again."""
+        self.cursor = 0 if self._has_history else None
+
+    def _add(self, line: Line) -> None:
+        if line.sequence > (self.cursor or 0):
+            self.cursor = line.sequence
+            self.lines.append(chat_line := self._convert(line))
+            if self._has_history:
+                self._on_line(chat_line)
+
+
+def to_chat_line(line: Line, sender: Player | None = None) -> ChatLine:
+    """A line as the game gets it. `sender` is the room's own `Player`, if they are still there."""
+    kind, _, recipient = line.channel.partition(".")
+    return ChatLine(
+        sender=sender or Player(line.sender, line.name),
+        text=line.text,
+        sequence=line.sequence,
+        timestamp=datetime.fromtimestamp(line.time, UTC),
+        to=recipient if kind == "direct" else None,
+    )

@@ -1,0 +1,87 @@
+"""Who this player is: a guest with a key kept on this machine, or one of the game's own accounts."""
+
+import threading
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from natsgame import Credentials, Subsystem, escape_token
+from natsgame.lobby import files, subjects
+from natsgame.lobby.protocol import Versioned
+
+
+class _StoredGuest(Versioned, frozen=True):
+    seed: str
+
+
+# The identities in use in this process. A closed subsystem has no more need of its own.
+_in_use: dict[Path, tuple[files.FileLock, Subsystem]] = {}
+_claiming = threading.Lock()
+
+
+class Guest:
+    """The first identity of a profile that no other window is using, made on first use.
+
+    The key signs the server's challenge and never leaves the machine.
+    """
+
+    def __init__(self, nats: Subsystem, profile: str) -> None:
+        game = escape_token(nats.settings.name or "game")
+        self._path = _claim(files.data_folder() / "players" / game, escape_token(profile), nats)
+        self._claim = _in_use[self._path]
+        try:
+            self._seed = _load_or_make(self._path)
+        except BaseException:
+            self.release()
+            raise
+        self.id = subjects.guest_id(files.public_key(self._seed))
+
+    def credentials(self) -> Credentials:
+        """The login for one attempt to connect."""
+        return Credentials(nkey_seed=self._seed)
+
+    def release(self) -> None:
+        """Let another window be this player."""
+        with _claiming:
+            if _in_use.get(self._path) is self._claim:
+                _in_use.pop(self._path)[0].release()
+
+
+class Account:
+    """A player whom the game's `authenticate` knows."""
+
+    def __init__(self, account: str, ticket: str | Callable[[], str]) -> None:
+        self._account = account
+        self._ticket = ticket
+        self.id = subjects.account_id(account)
+
+    def credentials(self) -> Credentials:
+        """The login for one attempt to connect."""
+        ticket = self._ticket() if callable(self._ticket) else self._ticket
+        return Credentials(user=self._account, password=ticket)
+
+    def release(self) -> None:
+        """An account holds nothing on this machine."""
+
+
+def _claim(folder: Path, profile: str, nats: Subsystem) -> Path:
+    with _claiming:
+        for path in [path for path, (_, user) in _in_use.items() if user.is_closed]:
+            _in_use.pop(path)[0].release()
+        paths = (folder / f"player-{profile}.{slot}.json" for slot in count(1))
+        while True:
+            path = next(path for path in paths if path not in _in_use)
+            lock = files.FileLock(path.with_suffix(".lock"))
+            if lock.acquire():
+                _in_use[path] = lock, nats
+                return path
+
+
+def _load_or_make(path: Path) -> str:
+    if not path.exists():
+        files.write_private(path, msgspec.json.encode(_StoredGuest(files.FILE_VERSION, files.new_seed())))
+    seed = files.read_record(path, _StoredGuest).seed
+    files.check_seed(seed, path)
+    return seed

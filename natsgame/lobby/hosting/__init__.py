@@ -1,0 +1,1 @@
+"""What a server on a public address needs: its configuration, certificates and logins."""

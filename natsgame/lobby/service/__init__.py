@@ -1,0 +1,1 @@
+"""The service's side. All its state belongs to the thread that ticks."""
