@@ -89,7 +89,7 @@ class LocalServer:
         if self not in _unclosed:
             raise InvalidParameterError("This LocalServer is closed. To start one again later, use stop().")
         self.kill()  # It may have exited by itself.
-        self._data_lock = _claim(self.data_dir)
+        self._data_lock = claim_data(self.data_dir)
         try:
             with self.log_file.open("ab") as output, self.log_file.open("rb") as log:
                 log.seek(0, os.SEEK_END)
@@ -142,7 +142,11 @@ class LocalServer:
         _unclosed.pop(self, None)
 
     def __enter__(self) -> Self:
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -192,7 +196,7 @@ class LocalServer:
         )
 
 
-def _claim(data_dir: Path) -> IO[bytes]:
+def claim_data(data_dir: Path) -> IO[bytes]:
     """Lock a data folder. nats-server does not, and two servers would corrupt each other's streams."""
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

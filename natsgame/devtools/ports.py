@@ -67,7 +67,7 @@ def _cannot_listen(host: str, port: int, error: OSError) -> NatsError:
     else:
         cause = "address"
         message = (
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose an address of this machine, and a port "
-            "above 1023."
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose an address of this machine, "
+            "and a port above 1023."
         )
     return NatsError(ErrorCode.SERVER_ERROR, message, details={"cause": cause, "host": host, "port": port})
