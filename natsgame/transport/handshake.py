@@ -1,0 +1,191 @@
+"""One attempt to connect. nats-py dials, upgrades to TLS and logs in; then the socket becomes ours.
+
+This is the only module that knows nats-py, and its private names: `_transport` with its streams,
+`_process_connect_init`, and the three background loops. It runs on the I/O thread.
+"""
+
+import asyncio
+import json
+import socket
+import ssl
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from nats.aio.client import Client
+from nats.aio.transport import WebSocketTransport
+from nats.errors import SecureConnWantedError
+
+from natsgame.errors import ErrorCode, NatsError
+from natsgame.settings import Settings, login_in, public_url
+from natsgame.transport.io_thread import IoThread
+from natsgame.transport.link import Link, TcpLink, WebSocketLink
+from natsgame.transport.login import login_options
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a server is. A discovered one is a bare IP, so it carries the name its certificate must have."""
+
+    url: str
+    tls_name: str | None = None
+
+
+@dataclass
+class Greeting:
+    """A fresh link, and what the server said on the way to it."""
+
+    link: Link
+    url: str
+    info: dict[str, Any]
+    encrypted: bool
+    rtt: float
+    unread: bytes
+
+
+async def shake_hands(io: IoThread, address: Address, settings: Settings) -> Greeting:
+    """Connect within `connect_timeout`, or raise a `NatsError` with the real cause and no socket open."""
+    client = _Handshaker()
+    try:
+        options = {}
+        login = settings.credentials or login_in(address.url)
+        if login or settings.tls:
+            async with asyncio.timeout(settings.connect_timeout):
+                options = await asyncio.to_thread(login_options, login, settings.tls)
+        async with asyncio.timeout(settings.connect_timeout):
+            return await client.greet(io, address, settings, options)
+    except BaseException as error:
+        await client.abandon()
+        if isinstance(error, NatsError) or not isinstance(error, Exception):
+            raise
+        url = public_url(address.url)
+        cause, problem = _explain(client.first_error or error, client)
+        code = ErrorCode.AUTHENTICATION_FAILED if cause == "login" else ErrorCode.NOT_CONNECTED
+        details = {"cause": cause, "url": url}
+        raise NatsError(code, f"Cannot connect to {url}: {problem}", details=details) from None
+
+
+class _Handshaker(Client):
+    """nats-py's client, stopped short after the handshake."""
+
+    _transport: Any
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first_error: Exception | None = None
+        self.heard: bytes | None = None
+        """All that the server has sent, or `None` before it accepted the connection."""
+
+    async def greet(
+        self, io: IoThread, address: Address, settings: Settings, options: dict[str, Any]
+    ) -> Greeting:
+        await self.connect(
+            public_url(address.url),
+            name=settings.name,
+            no_echo=not settings.echo,
+            tls_hostname=(settings.tls and settings.tls.server_name) or address.tls_name,
+            error_cb=self._remember,
+            connect_timeout=int(settings.connect_timeout) + 1,
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            **options,
+        )
+        # An account's own payload limit follows the first PONG, so wait for a second one.
+        asked = time.perf_counter()
+        self._transport.write(b"PING\r\n")
+        await self._transport.drain()
+        while self.lines().count(b"PONG") < 2:
+            if not await self._transport.readline():
+                raise ConnectionResetError
+        rtt = time.perf_counter() - asked
+
+        unread = (self.heard or b"").rpartition(b"PONG\r\n")[2] + b"PING\r\n" * self.lines().count(b"PING")
+        link: Link
+        if isinstance(self._transport, WebSocketTransport):
+            link = WebSocketLink(io, self._transport._client, self._transport._ws)
+            encrypted = bool(self._transport._using_tls)
+        else:
+            self._transport._io_reader.feed_eof()
+            unread += await self._transport._io_reader.read()
+            link = TcpLink(io, self._transport._io_writer.transport, owner=self._transport)
+            encrypted = self._transport._io_writer.get_extra_info("ssl_object") is not None
+        return Greeting(link, public_url(address.url), self.info(), encrypted, rtt, unread)
+
+    def lines(self) -> list[bytes]:
+        return (self.heard or b"").split(b"\r\n")[:-1]
+
+    def info(self) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for line in self.lines():
+            if line.startswith(b"INFO {"):
+                merged.update(json.loads(line.removeprefix(b"INFO ")))
+        return merged
+
+    async def abandon(self) -> None:
+        if isinstance(self._transport, WebSocketTransport):
+            await self._transport._client.close()
+        elif self._transport:
+            self._transport._io_writer.transport.abort()
+
+    async def _remember(self, error: Exception) -> None:
+        self.first_error = self.first_error or error
+
+    async def _process_connect_init(self) -> None:
+        # nats-py drops what follows a line in the same WebSocket frame, and blurs the cause of a failure.
+        self.heard = b""
+        read_line = self._transport.readline
+
+        async def recording() -> bytes:
+            line: bytes = await read_line()
+            self.heard = (self.heard or b"") + line
+            return line
+
+        self._transport.readline = recording
+        await super()._process_connect_init()
+
+    async def _idle(self) -> None:
+        pass
+
+    _read_loop = _ping_interval = _flusher = _idle
+
+
+def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:
+    """The kind of a failure, and a sentence on what to do about it."""
+    error = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)  # aiohttp's wraps
+    heard = client.heard
+    refusals = [line[5:].decode(errors="replace") for line in client.lines() if line.startswith(b"-ERR ")]
+    if refusals and "auth" in refusals[0].lower() and "timeout" not in refusals[0].lower():
+        return "login", f"the server refused the login ({refusals[0]}). Check the credentials."
+    if refusals:
+        return "other", f"the server said {refusals[0]}."
+    if heard and not heard.startswith(b"INFO {"):
+        return "not_nats", f"that is not a NATS server; it said {heard[:40]!r}. Check the port."
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "tls", (
+            f"its TLS certificate was not accepted ({error.verify_message}). "
+            "Check the host name, and ca_file under [nats.tls]."
+        )
+    if isinstance(error, SecureConnWantedError):
+        return "tls", "the settings ask for TLS, but the server does not offer it."
+    if heard and b'"tls_verify":true' in heard and not isinstance(error, TimeoutError):
+        return "tls", "TLS failed. The server wants a client certificate that it trusts: see cert_file."
+    if isinstance(error, ssl.SSLError):
+        return "tls", f"TLS failed ({error.reason}). Check [nats.tls], and handshake_first there."
+    if isinstance(error, socket.gaierror):
+        return "dns", "the host name is unknown. Check its spelling, and the network."
+    if isinstance(error, ImportError):
+        return "file", "WebSocket needs aiohttp. Install natsgame with its [websocket] extra."
+    if isinstance(error, TimeoutError) and heard == b"":
+        return "timeout", (
+            "it accepted the connection but sent no NATS greeting in time. It is frozen, or not a NATS "
+            "server, or it wants handshake_first under [nats.tls]."
+        )
+    if isinstance(error, TimeoutError):
+        return "timeout", "no answer in time. Check the address, the network and any firewall."
+    # For a name with several addresses, asyncio joins their errors into the text of one.
+    if isinstance(error, ConnectionRefusedError) or "Connect call failed" in str(error):
+        return "refused", "nothing is listening there. Start a server with `natsgame server`."
+    if heard is not None:
+        return "other", "it closed the connection during the handshake."
+    return "other", f"{type(error).__name__}: {getattr(error, 'message', None) or error}"
