@@ -11,6 +11,9 @@ MAX_SUBJECT_BYTES = 2000
 MAX_NAME_BYTES = 255
 
 _UNSENDABLE = re.compile(r"[\s\x00-\x1f\x7f\ud800-\udfff]")
+_PLAIN_TOKEN = r"[!-)+\-/-=?-~]+"  # Printable ASCII without . * >
+_PLAIN_SUBJECT = re.compile(rf"{_PLAIN_TOKEN}(?:\.{_PLAIN_TOKEN})*")
+_PLAIN_KEY = re.compile(r"[-/_=a-zA-Z0-9]+(?:\.[-/_=a-zA-Z0-9]+)*")
 _NOT_IN_A_NAME = re.compile(r"[.*>/\\]")
 _NOT_IN_A_KEY = re.compile(r"[^-/_=.a-zA-Z0-9*>]")
 _NEEDS_ESCAPE = re.compile(rb"[^-_a-zA-Z0-9]")
@@ -43,6 +46,8 @@ def check_word(text: object, what: str, max_bytes: int = MAX_SUBJECT_BYTES) -> s
 
 def check_subject(subject: object, *, wildcards: bool = False, what: str = "subject") -> str:
     """Return `subject` if it is valid: to publish to, or with `wildcards` to subscribe to."""
+    if type(subject) is str and len(subject) <= MAX_SUBJECT_BYTES and _PLAIN_SUBJECT.fullmatch(subject):
+        return subject
     text = check_word(subject, what)
     tokens = text.split(".")
     if "" in tokens:
@@ -59,6 +64,15 @@ def check_subject(subject: object, *, wildcards: bool = False, what: str = "subj
         return text
     hint = " A wildcard is a whole token, as in 'player.*.status' or 'player.>'." if wildcards else ""
     raise InvalidParameterError(f"The {what} {quoted(text)} {problem}.{hint}")
+
+
+def is_publishable(subject: str) -> bool:
+    """Whether `check_subject` accepts `subject`."""
+    try:
+        check_subject(subject)
+    except InvalidParameterError:
+        return False
+    return True
 
 
 def check_name(name: object, what: str) -> str:
@@ -83,6 +97,8 @@ def check_bucket_name(name: object) -> str:
 
 def check_key(key: object, *, wildcards: bool = False) -> str:
     """Return `key` if every NATS client accepts it as a key, or with `wildcards` as a pattern of keys."""
+    if type(key) is str and len(key) <= MAX_SUBJECT_BYTES and _PLAIN_KEY.fullmatch(key):
+        return key
     text = check_subject(key, wildcards=wildcards, what="key")
     if found := _NOT_IN_A_KEY.search(text):
         raise InvalidParameterError(

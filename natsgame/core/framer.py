@@ -1,0 +1,149 @@
+"""Cuts the bytes from the server into frames, and puts each message where it belongs. No I/O.
+
+Its state is guarded by the I/O thread's lock.
+"""
+
+from collections.abc import Callable, Mapping
+from io import BytesIO
+from typing import TypeAlias
+
+from natsgame.core.dispatch import Lane
+from natsgame.core.mailbox import LIGHT_MESSAGE, Mailbox
+from natsgame.core.message import Message, Responder
+
+Sink: TypeAlias = Callable[[bytes, bytes, bytes, bytes], None]
+"""Takes a message's subject, reply subject, header block and payload."""
+
+_MOST_KNOWN_LINES = 32_768
+_LONGEST_LINE = 1024 * 1024
+
+
+class ProtocolError(Exception):
+    """The server sent something that is not NATS."""
+
+
+class Framer:
+    """Reads one connection.
+
+    A message goes by its subscription id to one of `mailboxes`, which then gets an entry in `arrivals`,
+    or else to one of `sinks`. Every other line goes to `on_control`.
+    """
+
+    def __init__(
+        self,
+        mailboxes: Mapping[bytes, Mailbox],
+        sinks: Mapping[bytes, Sink],
+        arrivals: list[Lane],
+        responder: Responder,
+        on_control: Callable[[bytes], None],
+    ) -> None:
+        self._mailboxes = mailboxes
+        self._sinks = sinks
+        self._arrivals = arrivals
+        self._responder = responder
+        self._on_control = on_control
+        self._known: dict[bytes, tuple[str, int, Callable[[Message], None], Mailbox]] = {}
+        self._partial: list[bytes] = []
+        self._missing = 0
+
+    def forget_if_full(self) -> None:
+        """Make room for the subjects that are in use now."""
+        if len(self._known) >= _MOST_KNOWN_LINES:
+            self._known.clear()
+
+    def feed(self, chunk: bytes) -> int:
+        """Deliver every frame that `chunk` completes, and return how many were messages.
+
+        This is the hot loop. A control line that was seen before is looked up instead of parsed, which
+        takes a third of the time, and `BytesIO` slices faster than `split` and never scans a payload.
+        """
+        if self._partial:
+            self._partial.append(chunk)
+            self._missing -= len(chunk)
+            if self._missing > 0:
+                return 0
+            chunk = b"".join(self._partial)
+            self._partial = []
+
+        stream = BytesIO(chunk)
+        read, known, arrivals = stream.read, self._known, self._arrivals
+        messages = 0
+        for line in stream:
+            route = known.get(line)
+            if route is not None:
+                subject, size, put, mailbox = route
+                payload = read(size)
+                if (end := read(2)) != b"\r\n":
+                    self._keep_partial(line, payload + end, size)
+                    break
+                put(Message(payload, subject))
+                arrivals.append(mailbox)
+                messages += 1
+                continue
+
+            # Only a space separates fields: peers may put any other whitespace inside a subject.
+            fields = line.split(b" ")
+            try:
+                if fields[0] == b"MSG":
+                    size = int(fields[-1])
+                    reply = fields[3] if len(fields) == 5 else b""
+                    headers, payload = b"", read(size)
+                elif fields[0] == b"HMSG":
+                    size, header_size = int(fields[-1]), int(fields[-2])
+                    reply = fields[3] if len(fields) == 6 else b""
+                    headers, payload = read(header_size), read(size - header_size)
+                else:
+                    self._control(line)
+                    continue
+                sid = fields[2]
+            except (ValueError, IndexError, OverflowError):
+                self._keep_partial_line(line)
+                break
+            if (end := read(2)) != b"\r\n":
+                self._keep_partial(line, headers + payload + end, size)
+                break
+
+            messages += 1
+            if (sink := self._sinks.get(sid)) is not None:
+                sink(fields[1], reply, headers, payload)
+            elif (receiver := self._mailboxes.get(sid)) is not None:
+                subject = fields[1].decode("utf-8", "replace")
+                put = receiver.put
+                if reply or headers:
+                    put(
+                        Message(
+                            payload,
+                            subject,
+                            reply.decode("utf-8", "replace") or None,
+                            headers,
+                            self._responder,
+                        )
+                    )
+                else:
+                    put(Message(payload, subject))
+                arrivals.append(receiver)
+                weight = size + len(line)
+                if weight > LIGHT_MESSAGE:
+                    receiver.weigh(weight)
+                elif not (reply or headers) and len(known) < _MOST_KNOWN_LINES:
+                    known[line] = subject, size, put, receiver
+        return messages
+
+    def _control(self, line: bytes) -> None:
+        if line.endswith(b"\n"):
+            self._on_control(line.rstrip(b"\r\n"))
+        else:
+            self._keep_partial_line(line)
+
+    def _keep_partial_line(self, line: bytes) -> None:
+        if line.endswith(b"\n") or len(line) > _LONGEST_LINE:
+            raise ProtocolError(line[:80])
+        self._partial, self._missing = [line], 1
+
+    def _keep_partial(self, line: bytes, body: bytes, size: int) -> None:
+        if not line.endswith(b"\n"):
+            self._keep_partial_line(line)
+        elif len(body) >= size + 2:
+            raise ProtocolError(line[:80])
+        else:
+            self._partial, self._missing = [line, body], size + 2 - len(body)

@@ -1,0 +1,127 @@
+"""Payloads: what a game may send, and the readers that messages and KV entries share."""
+
+from dataclasses import is_dataclass
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar, overload
+
+import msgpack
+import msgspec
+
+from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
+
+T = TypeVar("T")
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Payload: TypeAlias = (
+    bytes | bytearray | memoryview | str | dict[Any, Any] | list[Any] | tuple[Any, ...] | _Dataclass
+) | msgspec.Struct
+
+# msgspec writes the same MessagePack as msgpack does, but takes dataclasses and is safe from any thread.
+_pack = msgspec.msgpack.Encoder().encode
+_MAP_OR_ARRAY = frozenset(bytes([first]) for first in [*range(0x80, 0xA0), *range(0xDC, 0xE0)])
+
+
+def encode(data: Payload) -> bytes:
+    """The bytes that stand for `data` on the wire."""
+    try:
+        if isinstance(data, str):
+            return data.encode()
+        if isinstance(data, (dict, list, tuple, msgspec.Struct)):
+            return _pack(data)
+        if isinstance(data, (bytes, bytearray, memoryview)):
+            return bytes(data)
+        if is_dataclass(type(data)):
+            return _pack(data)
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
+        raise InvalidParameterError(f"This {type(data).__name__} cannot be sent: {error}") from None
+    raise InvalidParameterError(
+        f"A payload is bytes, a str, a dict, a list, a tuple or a dataclass, not {type(data).__name__}. "
+        "Put a lone value in a dict or a list."
+    )
+
+
+class Readable(msgspec.Struct, gc=False):
+    """Bytes that a peer sent, and the ways to read them.
+
+    These are structs outside the garbage collector: a queue of 300,000 ordinary objects costs a frame
+    each time the collector walks it.
+    """
+
+    data: bytes
+
+    def _describe(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def text(self) -> str:
+        """The payload as UTF-8 text. Raises `NatsError(SERIALIZATION_ERROR)` if it is not."""
+        try:
+            return self.data.decode()
+        except UnicodeDecodeError as error:
+            raise self._unreadable("UTF-8 text", error) from None
+
+    @overload
+    def json(self, /) -> Any: ...
+    @overload
+    def json(self, kind: type[T], /) -> T: ...
+    def json(self, kind: Any = Any, /) -> Any:
+        """The payload read as JSON, and checked against a type if one is given.
+
+        Raises `NatsError(SERIALIZATION_ERROR)`, naming the field that does not fit.
+        """
+        try:
+            return msgspec.json.decode(self.data, type=kind)
+        except msgspec.ValidationError as error:
+            raise self._unreadable(_a(kind), error) from None
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise self._unreadable("JSON", error) from None
+
+    @overload
+    def unpack(self, /) -> Any: ...
+    @overload
+    def unpack(self, kind: type[T], /) -> T: ...
+    def unpack(self, kind: Any = Any, /) -> Any:
+        """The dict or list that was sent, or that as a `kind`, such as a dataclass.
+
+        Unknown fields are ignored. Raises `NatsError(SERIALIZATION_ERROR)`, naming the field that does
+        not fit.
+        """
+        data = self.data
+        if data[:1] not in _MAP_OR_ARRAY:
+            raise self._unreadable("a MessagePack map or array", "text is read with .text or .json()")
+        try:
+            value = _unpack(data)
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise self._unreadable("MessagePack", str(error) or type(error).__name__) from None
+        if kind is Any:
+            return value
+        try:
+            return msgspec.convert(value, kind)
+        except (msgspec.ValidationError, RecursionError) as error:
+            raise self._unreadable(_a(kind), error) from None
+
+    def _unreadable(self, expected: str, why: object) -> NatsError:
+        return NatsError(ErrorCode.SERIALIZATION_ERROR, f"{self._describe()} is not {expected}: {why}.")
+
+
+def _unpack(data: bytes) -> Any:
+    try:
+        return msgpack.unpackb(data, strict_map_key=False, timestamp=3)
+    except TypeError:
+        # Keys such as (x, y) went out as arrays. The hook that brings them back is too slow to use always.
+        return msgpack.unpackb(data, strict_map_key=False, timestamp=3, object_pairs_hook=_with_tuple_keys)
+
+
+def _with_tuple_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    return {_hashable(key): value for key, value in pairs}
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
+
+
+def _a(kind: Any) -> str:
+    return f"a valid {kind.__name__ if isinstance(kind, type) else kind}"

@@ -1,0 +1,150 @@
+"""The one coroutine driver. It runs the game's `async def` code in ticks, and ours on the I/O thread."""
+
+from collections.abc import Coroutine
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from natsgame.core.operation import Callback, Operation, Side
+from natsgame.core.subjects import quoted
+from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
+
+if TYPE_CHECKING:
+    from natsgame.core.runtime import Runtime
+
+T = TypeVar("T")
+
+
+class _Interrupted(BaseException):
+    """Unwinds a coroutine whose task has ended. Like asyncio's, it passes through `except Exception`."""
+
+
+class Task(Operation[T]):
+    """An operation that is a coroutine. Its steps run on `runs_on`, once `_start` has been called."""
+
+    __slots__ = ("_awaited", "_coroutine", "_name", "_runs_on", "_unwinding")
+
+    def __init__(
+        self,
+        runtime: "Runtime",
+        side: Side,
+        callback: Callback[T] | None,
+        timeout: float,
+        coroutine: Coroutine[Any, Any, T],
+        runs_on: Side,
+        name: str,
+    ) -> None:
+        try:
+            super().__init__(runtime, side, callback, timeout)
+        except InvalidParameterError:
+            coroutine.close()
+            raise
+        self._coroutine = coroutine
+        self._runs_on = runs_on
+        self._name = name
+        self._awaited: Operation[Any] | None = None
+        self._unwinding = False
+
+    def _start(self) -> None:
+        if self._runs_on is self._runtime.io and self._runtime.io.is_stopped:
+            self._abandon(self._error(ErrorCode.NOT_CONNECTED, "was not started: the subsystem is closed."))
+        else:
+            self._runs_on.post(self._step)
+
+    def _abandon(self, error: NatsError) -> None:
+        """Fail without having started."""
+        self._coroutine.close()
+        self._unwinding = True
+        self._fail(error)
+
+    def _step(self, thrown: BaseException | None = None) -> None:
+        if self._outcome is not None and thrown is None and not self._unwinding:
+            return
+        try:
+            awaited = self._coroutine.send(None) if thrown is None else self._coroutine.throw(thrown)
+        except StopIteration as stop:
+            with self._runtime.lock:
+                self._unwinding = True
+                self._succeed(stop.value)
+        except _Interrupted:
+            pass
+        except Exception as error:
+            self._raised(error)
+        except BaseException:  # Such as sys.exit(), which is the game's to see.
+            with self._runtime.lock:
+                self._unwinding = True
+                self.cancel()
+            raise
+        else:
+            self._await(awaited)
+
+    def _raised(self, exception: Exception) -> None:
+        error = exception if isinstance(exception, NatsError) else self._runtime.blame(exception, self._name)
+        with self._runtime.lock:
+            if self._unwinding:  # A `finally` block failed, and the result has been given already.
+                self._runtime.report(error)
+            self._unwinding = True
+            self._fail(error)
+
+    def _await(self, awaited: object) -> None:
+        if not isinstance(awaited, Operation):
+            problem = f"{self._name} awaited {quoted(awaited)}, which is not a natsgame operation."
+            self._step(InvalidParameterError(f"{problem} There is no asyncio loop here: use nats.sleep()."))
+            return
+        with awaited._runtime.lock:
+            self._awaited = awaited
+            awaited._waiters += (self._resume,)
+
+    def _resume(self, awaited: Operation[Any]) -> None:
+        if awaited._side is self._runs_on:
+            self._continue(awaited)
+        else:  # It belongs to another subsystem, whose tick this is.
+            with self._runtime.lock:
+                self._runs_on.post(partial(self._continue, awaited))
+
+    def _continue(self, awaited: Operation[Any]) -> None:
+        if self._awaited is awaited:
+            self._sent = self._has_left()
+            self._awaited = None
+            self._step()
+
+    def _stop_awaiting(self, *, cancel: bool) -> None:
+        awaited, self._awaited = self._awaited, None
+        if awaited is not None:
+            awaited._waiters = tuple(waiter for waiter in awaited._waiters if waiter != self._resume)
+            has_other_owner = awaited._waiters or awaited._callback or awaited._runtime is not self._runtime
+            if cancel and not has_other_owner:
+                awaited.cancel()
+
+    def _interrupt(self) -> None:
+        with self._runtime.lock:
+            if self._unwinding:
+                return
+            self._unwinding = True
+            self._stop_awaiting(cancel=True)
+        self._step(_Interrupted())
+
+    def _release(self) -> None:
+        if not self._unwinding:
+            self._stop_awaiting(cancel=True)
+            self._runs_on.post(self._interrupt)
+
+    def _disown(self) -> None:
+        self._stop_awaiting(cancel=False)
+        self.cancel()
+
+    def _describe(self) -> str:
+        return self._name
+
+    def _has_left(self) -> bool:
+        return self._sent or (self._awaited is not None and self._awaited._has_left())
+
+    def _timeout_error(self) -> NatsError:
+        if self._awaited is not None and not self._sent:
+            cause = self._awaited._timeout_error()
+            if cause.code is not ErrorCode.TIMEOUT:
+                return cause
+        return super()._timeout_error()
+
+    def _delays_closing(self, deadline: float, horizon: float) -> bool:
+        # For the game's coroutines it is what they await that counts: one may well loop for ever.
+        return self._runs_on is not self._runtime.game and self._side is self._runtime.game

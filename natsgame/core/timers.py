@@ -1,0 +1,125 @@
+"""Waiting: for a time, for something to happen, or over and over."""
+
+import math
+from collections.abc import Callable
+from time import perf_counter
+from typing import TYPE_CHECKING, TypeVar
+
+from natsgame.core.operation import Callback, Operation, Side
+from natsgame.errors import NatsError
+
+if TYPE_CHECKING:
+    from natsgame.core.runtime import Runtime
+
+T = TypeVar("T")
+
+
+class Sleep(Operation[None]):
+    """Succeeds when its time is up."""
+
+    __slots__ = ()
+
+    def _expire(self) -> None:
+        self._succeed(None)
+
+    def _describe(self) -> str:
+        return "The sleep"
+
+    def _disown(self) -> None:
+        self.cancel()
+
+    def _delays_closing(self, deadline: float, horizon: float) -> bool:
+        return deadline < horizon and super()._delays_closing(deadline, horizon)
+
+
+class Promise(Operation[T]):
+    """An operation that the game ends itself, such as a coroutine's wait for a key press.
+
+    Only the first `succeed` or `fail` counts, and both are safe from any thread.
+    """
+
+    __slots__ = ()
+
+    def succeed(self, value: T) -> None:
+        """End it with `value`."""
+        with self._runtime.lock:
+            self._succeed(value)
+
+    def fail(self, error: NatsError) -> None:
+        """End it with `error`."""
+        with self._runtime.lock:
+            self._fail(error)
+
+    def _delays_closing(self, deadline: float, horizon: float) -> bool:
+        return deadline < math.inf
+
+
+class Repeater:
+    """Does something at an interval until it is cancelled. Turns that were missed are not made up."""
+
+    def __init__(self, runtime: "Runtime", side: Side, interval: float, work: Callable[[], object]) -> None:
+        self._runtime = runtime
+        self._side = side
+        self._interval = interval
+        self._work: Callable[[], object] | None = work
+        self._due = perf_counter()
+        self._schedule()
+
+    def cancel(self) -> None:
+        """Stop."""
+        with self._runtime.lock:
+            self._work = None
+            self._timer.cancel()
+
+    def _schedule(self) -> None:
+        now = perf_counter()
+        self._due += self._interval
+        if self._due < now:
+            self._due = now + self._interval
+        with self._runtime.lock:
+            self._timer = self._runtime.pause(self._due - now, lambda _: self._side.post(self._run))
+
+    def _run(self) -> object:
+        if (work := self._work) is None:
+            return None
+        self._schedule()
+        return work()
+
+
+class Signal:
+    """Wakes coroutines on the I/O thread. It is used under that thread's lock."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._waiting: dict[_Wait, None] = {}
+
+    def wait(self, at_most: float = math.inf) -> Operation[None]:
+        """Ends at the next `notify`, or after `at_most` seconds."""
+        return _Wait(self._runtime, self._runtime.io, None, at_most, self._waiting)
+
+    def notify(self, error: NatsError | None = None) -> None:
+        """End every wait, in the order they began; by raising `error`, if there is one."""
+        for wait in list(self._waiting):
+            if error is None:
+                wait._succeed(None)
+            else:
+                wait._fail(error)
+
+
+class _Wait(Sleep):
+    __slots__ = ("_waiting",)
+
+    def __init__(
+        self,
+        runtime: "Runtime",
+        side: Side,
+        callback: Callback[None] | None,
+        timeout: float,
+        waiting: dict["_Wait", None],
+    ) -> None:
+        super().__init__(runtime, side, callback, timeout)
+        self._waiting = waiting
+        waiting[self] = None
+
+    def _release(self) -> None:
+        del self._waiting[self]
