@@ -1,0 +1,270 @@
+"""The JetStream API on the request primitive: readiness, retries, paging, and multi-step jobs.
+
+Its state is guarded by the I/O thread's lock, and its coroutines run on that thread.
+"""
+
+import math
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import msgspec
+
+from natsgame.core.connection import Connection
+from natsgame.core.headers import parse_status
+from natsgame.core.operation import Callback, Operation, Side, ignore
+from natsgame.core.requests import Request
+from natsgame.core.task import Task
+from natsgame.core.timers import Signal
+from natsgame.errors import ErrorCode, NatsError
+from natsgame.jetstream.ordering import READ, Gate, Mode, Usher
+from natsgame.jetstream.refusals import refusal_in
+from natsgame.units import Duration
+
+if TYPE_CHECKING:
+    from natsgame.jetstream.feed import Feed
+
+T = TypeVar("T")
+
+Json: TypeAlias = dict[str, Any]
+Turns: TypeAlias = tuple[tuple[Gate, Mode], ...]
+
+RETRY_PAUSE = 0.1
+
+
+class RawRequest(Request[bytes]):
+    """A request whose reply is wanted as it came."""
+
+    __slots__ = ()
+
+    def _on_reply(self, headers: bytes, payload: bytes) -> None:
+        if headers and parse_status(headers)[0]:
+            self._refuse(ErrorCode.NO_RESPONDERS, "found nobody to answer it.")
+        else:
+            self._succeed(payload)
+
+
+class Api:
+    """What the four managers share."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.runtime = connection.runtime
+        self.requests = connection.requests
+        self.outbox = connection.outbox
+        self.is_available = False
+        self.why_unavailable = ""
+        """Set once this connection is known to have no JetStream."""
+        self.changed = Signal(self.runtime)
+        self.usher = Usher()
+        self.feeds: dict[Feed, None] = {}
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a call may be sent now."""
+        return self.is_available and self.outbox.link is not None
+
+    @property
+    def patience(self) -> float:
+        """Seconds without a reply, after which one is not expected any more."""
+        return 1 + 4 * (self.connection.rtt or 0)
+
+    @property
+    def may_drop_requests(self) -> bool:
+        """A cluster leaves unanswered whatever reached a leader just before it died."""
+        return self.connection.server is not None and self.connection.server.cluster is not None
+
+    @property
+    def server_version(self) -> tuple[int, int, int]:
+        assert self.connection.server is not None
+        return self.connection.server.version_number
+
+    def obstacle(self, action: str) -> NatsError | None:
+        """The error for `action`, if waiting cannot help it."""
+        if self.requests.refusal:
+            return NatsError(ErrorCode.NOT_CONNECTED, f"{action} failed: {self.requests.refusal}")
+        if self.why_unavailable:
+            return NatsError(ErrorCode.JETSTREAM_UNAVAILABLE, f"{action} failed: {self.why_unavailable}")
+        return None
+
+    async def ready(self, action: str) -> None:
+        """Wait until `is_open`, or raise the `obstacle`."""
+        while not self.is_open:
+            if (error := self.obstacle(action)) is not None:
+                raise error
+            await self.changed.wait()
+
+    async def request(
+        self, action: str, subject: str, payload: bytes, *, repeatable: bool = True, early: bool = False
+    ) -> bytes:
+        """One request, made again while the cause of a failure is passing. The caller sets the deadline.
+
+        One that is not `repeatable` is made again only if it surely had no effect. An `early` one is part
+        of getting ready, and so does not wait for that.
+        """
+        while True:
+            if not early:
+                await self.ready(action)
+            timeout = self.patience if repeatable and self.may_drop_requests else math.inf
+            try:
+                request = RawRequest(
+                    self.requests, self.runtime.io, None, timeout, subject.encode(), b"", payload
+                )
+                reply = await self.requests.send(request)
+            except NatsError as error:
+                if error.code not in _PASSING or (error.maybe_applied and not repeatable):
+                    raise
+            else:
+                refusal = refusal_in(reply)
+                if refusal is None or not refusal.is_passing:
+                    return reply
+            await self.runtime.pause(RETRY_PAUSE)
+
+    async def call(
+        self,
+        action: str,
+        verb: str,
+        target: str = "",
+        body: Json | None = None,
+        *,
+        repeatable: bool = True,
+        early: bool = False,
+    ) -> Json:
+        """Call `$JS.API.<verb>.<target>`, where `target` is a stream or `stream.consumer`."""
+        subject = f"$JS.API.{verb}.{target}" if target else f"$JS.API.{verb}"
+        payload = b"" if body is None else msgspec.json.encode(body)
+        reply = await self.request(action, subject, payload, repeatable=repeatable, early=early)
+        if (refusal := refusal_in(reply)) is not None:
+            raise refusal.to_error(action, target)
+        try:
+            return msgspec.json.decode(reply, type=Json)
+        except msgspec.DecodeError:
+            problem = f"{action} failed: something other than JetStream answered on {subject}."
+            raise NatsError(ErrorCode.SERVER_ERROR, problem, maybe_applied=True) from None
+
+    async def names(
+        self, action: str, verb: str, target: str, field: str, body: Json | None = None
+    ) -> list[str]:
+        """Every page of a list of names."""
+        names: dict[str, None] = {}
+        offset = 0
+        while True:
+            page = await self.call(action, verb, target, {**(body or {}), "offset": offset})
+            found = page.get(field) or []
+            names.update(dict.fromkeys(found))
+            offset += len(found)
+            if not found or offset >= page["total"]:
+                return list(names)
+
+    def start(
+        self,
+        action: str,
+        coroutine: Coroutine[Any, Any, T],
+        turns: Turns,
+        callback: Callback[T] | None,
+        timeout: Duration | None,
+    ) -> Operation[T]:
+        """For the game, from any thread: run `coroutine` when JetStream is ready and its turn has come."""
+        with self.runtime.lock:
+            try:
+                limit = self.runtime.timeout(timeout)
+            except NatsError:
+                coroutine.close()
+                raise
+            return Job(self, self.runtime.game, callback, limit, coroutine, action).submit(turns)
+
+    def chore(self, coroutine: Coroutine[Any, Any, object]) -> None:
+        """Tidy something up on the server. `close` waits for it, and nobody hears if it fails."""
+        runtime = self.runtime
+        _Chore(self, runtime.io, ignore, runtime.default_timeout, coroutine, "Tidying up").submit(())
+
+    def suspend_feeds(self, *, hand_back: bool) -> None:
+        """Stop fetching until the next connection, and perhaps return what the game has not been given."""
+        for feed in list(self.feeds):
+            feed._suspend(hand_back=hand_back)
+
+    def cancel_feeds(self) -> None:
+        for feed in list(self.feeds):
+            feed.cancel()
+
+
+_PASSING = (ErrorCode.NO_RESPONDERS, ErrorCode.NOT_CONNECTED, ErrorCode.TIMEOUT)
+
+
+class Job(Task[T]):
+    """A multi-step call. It runs on the I/O thread, so it costs no frames and goes on while a level loads."""
+
+    __slots__ = ("_api", "_blocked", "_gates", "_is_reading", "_step_aside")
+
+    def __init__(
+        self,
+        api: Api,
+        side: Side,
+        callback: Callback[T] | None,
+        timeout: float,
+        coroutine: Coroutine[Any, Any, T],
+        action: str,
+    ) -> None:
+        super().__init__(api.runtime, side, callback, timeout, coroutine, api.runtime.io, action)
+        self._api = api
+        self._gates: tuple[Gate, ...] = ()
+        self._blocked = 0
+        self._is_reading = False
+        self._step_aside: Operation[None] | None = None
+
+    def submit(self, turns: Turns) -> "Job[T]":
+        self._gates = tuple(gate for gate, _ in turns)
+        self._is_reading = any(mode is READ for _, mode in turns)
+        for gate, mode in turns:
+            gate.enter(self, mode)
+        if self._side is self._runtime.game and (error := self._api.obstacle(self._name)) is not None:
+            self._abandon(error)
+        elif not self._blocked:
+            self._begin()
+        return self
+
+    def make_way(self, _: object = None) -> None:
+        """Let later calls go ahead, though this one is not over."""
+        self._api.usher.leave(self)
+
+    def _begin(self) -> None:
+        self._start()
+        if self._is_reading:
+            self._watch_the_clock()
+
+    def _watch_the_clock(self, was_open: bool = False) -> None:
+        # A read that is getting nowhere, or is very long, must not hold up the game's writes.
+        if was_open and self._api.is_open:
+            self.make_way()
+        elif self._gates:
+            is_open = self._api.is_open
+            self._step_aside = self._runtime.pause(
+                self._api.patience, lambda _: self._watch_the_clock(is_open)
+            )
+
+    def _release(self) -> None:
+        super()._release()
+        if self._step_aside is not None:
+            self._step_aside.cancel()
+        self.make_way()
+
+    def _timeout_error(self) -> NatsError:
+        return timeout_error(self._api, self, self._has_left())
+
+
+class _Chore(Job[object]):
+    __slots__ = ()
+
+    def _delays_closing(self, deadline: float, horizon: float) -> bool:
+        return self._api.is_open
+
+
+def timeout_error(api: Api, operation: Operation[Any], has_left: bool, hint: str = "") -> NatsError:
+    """Why a JetStream call ran out of time."""
+    if has_left:
+        return operation._error(ErrorCode.TIMEOUT, f"got no answer in time.{hint}")
+    if not api.connection.is_online:
+        return operation._error(ErrorCode.NOT_CONNECTED, f"was never sent. {api.connection.why_offline()}")
+    return operation._error(
+        ErrorCode.TIMEOUT,
+        "timed out behind earlier calls, or while JetStream was not ready or had no leader.",
+    )

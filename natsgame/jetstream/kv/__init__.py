@@ -1,0 +1,1 @@
+"""Key-value buckets, in the layout that every NATS client shares (NATS ADR-8)."""

@@ -1,0 +1,164 @@
+"""The requests on one key, and the coroutines that combine them. They run under the I/O thread's lock."""
+
+import contextlib
+import inspect
+import math
+import os
+import random
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from natsgame.core.headers import header_block
+from natsgame.core.operation import Operation
+from natsgame.core.payload import Payload, encode
+from natsgame.core.subjects import quoted
+from natsgame.errors import ErrorCode, NatsError
+from natsgame.jetstream.api import Json
+from natsgame.jetstream.calls import Line
+from natsgame.jetstream.kv.entry import Entry, is_deletion
+from natsgame.jetstream.reads import Read, Stored, get_subject
+from natsgame.jetstream.resources import Resource
+from natsgame.jetstream.writes import WRITE_ID, Put
+
+Change: TypeAlias = Callable[[Entry | None], Payload | Awaitable[Payload]]
+
+DELETE = b"KV-Operation: DEL\r\n"
+PURGE = b"KV-Operation: PURGE\r\nNats-Rollup: sub\r\n"
+
+_LONGEST_BACKOFF = 0.1
+_random = random.Random()  # Games seed the shared generator, and count on what it gives next.
+
+
+def only_after(revision: int) -> bytes:
+    """The header lines of a write that must follow `revision` directly; 0 stands for no revision at all."""
+    return b"Nats-Expected-Last-Subject-Sequence: %d\r\n%b: %b\r\n" % (
+        revision,
+        WRITE_ID,
+        os.urandom(8).hex().encode(),
+    )
+
+
+class Get(Read[Entry]):
+    """Reads a key. The caller sets `_key` before it is sent."""
+
+    __slots__ = ("_key",)
+    _key: str
+
+    def _found(self, stored: Stored) -> None:
+        key = self._key
+        # A revision is a place in the whole bucket, so it may be another key's.
+        if (stored.hdrs and is_deletion(stored.hdrs)) or stored.subject[len(self._line.stream) + 2 :] != key:
+            self._not_found()
+        else:
+            self._succeed(Entry(stored.data, key, stored.seq, stored.time))
+
+    def _refused(self, error: NatsError) -> None:
+        if error.code is ErrorCode.MESSAGE_NOT_FOUND:
+            self._not_found()
+        else:
+            self._fail(error)
+
+    def _not_found(self) -> None:
+        problem = f"{self._describe()} failed: key not found."
+        self._fail(NatsError(ErrorCode.KEY_NOT_FOUND, problem, details={"key": self._key}))
+
+    def _describe(self) -> str:
+        return f"Reading {quoted(self._key)} in the bucket {self._line.stream.removeprefix('KV_')!r}"
+
+
+class _GetLatest(Get):
+    """Also gives a deletion, and for a key that has nothing stored a deletion at revision 0."""
+
+    __slots__ = ()
+
+    def _found(self, stored: Stored) -> None:
+        self._succeed(Entry(stored.data, self._key, stored.seq, stored.time, bool(is_deletion(stored.hdrs))))
+
+    def _not_found(self) -> None:
+        self._succeed(Entry(b"", self._key, 0, 0, True))
+
+
+class KeySteps:
+    """The multi-step calls on one key. Each runs as a job that has the key to itself."""
+
+    def __init__(self, line: Line, key: str, subject: bytes) -> None:
+        self._line = line
+        self._runtime = line.api.runtime
+        self._key = key
+        self._subject = subject
+
+    async def create(self, payload: bytes) -> int:
+        revision = 0
+        while True:
+            try:
+                return await self._write(only_after(revision), payload)
+            except NatsError as error:
+                if error.code is not ErrorCode.CONFLICT:
+                    raise
+                latest = await self._latest()
+                if not latest.deleted:
+                    problem = f"The key {quoted(self._key)} exists already, at revision {latest.revision}."
+                    details = {"key": self._key, "revision": latest.revision}
+                    raise NatsError(
+                        error.code, problem, details=details, server_code=error.server_code
+                    ) from None
+                revision = latest.revision
+
+    async def modify(self, change: Change) -> Entry:
+        backoff = 0.002
+        while True:
+            latest = await self._latest()
+            name = f"The change to {quoted(self._key)}"
+            payload = await self._runtime.in_tick(_apply(change, None if latest.deleted else latest), name)
+            try:
+                revision = await self._write(only_after(latest.revision), payload)
+            except NatsError as error:
+                if error.code is not ErrorCode.CONFLICT:
+                    raise
+            else:
+                return Entry(payload, self._key, revision, datetime.now(UTC))
+            await self._runtime.pause(_random.uniform(0, backoff))
+            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+
+    async def remove(self, marker: bytes, revision: int | None) -> None:
+        try:
+            await self._write(marker if revision is None else marker + only_after(revision), b"")
+        except NatsError as error:
+            if error.code is not ErrorCode.LIMIT_EXCEEDED or error.server_code is None:
+                raise
+            await self._remove_from_full_bucket(marker, revision)
+
+    async def _remove_from_full_bucket(self, marker: bytes, revision: int | None) -> None:
+        """The marker did not fit. Free the key's values, and then try it again, so that watchers learn."""
+        body: Json = {"filter": self._subject.decode()}
+        if revision is not None:
+            if (await self._latest()).revision != revision:
+                raise NatsError(
+                    ErrorCode.CONFLICT, f"The key {quoted(self._key)} is not at revision {revision}."
+                )
+            body["seq"] = revision + 1
+        await Resource(self._line.api, self._line.stream).call(
+            "Making room in", "PURGE", body, repeatable=False
+        )
+        with contextlib.suppress(NatsError):
+            await self._write(marker if revision is None else marker + only_after(0), b"")
+
+    def _write(self, header_lines: bytes, payload: bytes) -> Operation[int]:
+        put = Put(
+            self._line, self._runtime.io, None, math.inf, self._subject, header_block(header_lines), payload
+        )
+        put._begin()
+        return put
+
+    def _latest(self) -> Operation[Entry]:
+        subject, body = get_subject(self._line.stream), b'{"last_by_subj":"%b"}' % self._subject
+        get = _GetLatest(self._line, self._runtime.io, None, math.inf, subject, b"", body)
+        get._key = self._key
+        get._begin()
+        return get
+
+
+async def _apply(change: Change, entry: Entry | None) -> bytes:
+    value = change(entry)
+    return encode(await value if inspect.isawaitable(value) else value)

@@ -1,0 +1,176 @@
+"""The one ordered reader, which carries `replay`, `watch`, `view`, `keys` and `history`.
+
+It reads through a throwaway consumer, and replaces that whenever anything is amiss, starting after the
+last message that it passed on. It runs on the I/O thread, under its lock.
+"""
+
+import contextlib
+import os
+from datetime import datetime, timedelta
+from time import perf_counter
+from typing import Protocol
+
+from natsgame.core.operation import Operation, ignore
+from natsgame.errors import InvalidParameterError, NatsError
+from natsgame.jetstream.api import Json
+from natsgame.jetstream.feed import LONG_POLL
+from natsgame.jetstream.message import ack_fields, as_datetime
+from natsgame.jetstream.puller import Outcome, Puller
+from natsgame.jetstream.resources import Resource
+
+# How long the server keeps the consumer of a game that crashed, or that has stopped ticking.
+_INACTIVE_THRESHOLD = 10.0
+_ROUNDING = timedelta(microseconds=2)
+
+
+class Listener(Protocol):
+    """Whom a reader reads for."""
+
+    _batch: int
+
+    def _on_reading(self, stream: Json, consumer: Json) -> None:
+        """A new consumer is about to deliver."""
+
+    def _on_stored(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
+        """The next message. The reader's `position` and `stamp` are its sequence and time."""
+
+    def _on_caught_up(self) -> bool:
+        """All that was stored has been passed on. Returns whether to go on with what comes."""
+
+    async def _pace(self, outcome: Outcome, received: int, asked_at: float) -> None: ...
+
+
+class Reader:
+    """Passes on a stream's messages on `subject`, in order and each once."""
+
+    def __init__(
+        self,
+        stream: Resource,
+        subject: str | None,
+        listener: Listener,
+        *,
+        position: int | None = 0,
+        newest_only: bool = False,
+        headers_only: bool = False,
+    ) -> None:
+        """It starts after `position`, or if that is `None` at the stream's end.
+
+        With `newest_only`, it skips what had been superseded on its subject when it began.
+        """
+        self.stream = stream
+        self.position = position or 0
+        self.stamp = 0
+        self.is_caught_up = False
+        self.began_at: int | None = None
+        """The stream's last sequence when the reader first saw it."""
+        self._starts_at_end = position is None
+        self._subject = subject
+        self._listener = listener
+        self._newest_only = newest_only
+        self._headers_only = headers_only
+        self._puller: Puller | None = None
+        self._expected = 1
+
+    def start_over(self) -> None:
+        self.position = self.stamp = 0
+        self.is_caught_up = False
+
+    async def read(self) -> bool:
+        """Read through one consumer. Returns `True` if the listener has had enough, `False` if disturbed."""
+        api = self.stream.api
+        info = await self.stream.info()
+        connection = api.requests.inbox
+        self._find_place(info)
+        consumer = Resource(api, self.stream.stream, os.urandom(8).hex())
+        body = {"stream_name": consumer.stream, "config": self._consumer_config(consumer.consumer, info)}
+        creation = api.runtime.background(
+            consumer.call("Reading through", "CREATE", body), ignore, api.runtime.default_timeout
+        )
+        try:
+            created = await creation
+            if connection != api.requests.inbox:  # After a reconnect it may be another stream of that name.
+                return False
+            self._listener._on_reading(info, created)
+            return await self._follow(consumer)
+        finally:
+            api.chore(_delete(consumer, creation))
+
+    async def _follow(self, consumer: Resource) -> bool:
+        listener = self._listener
+        self._expected = 1
+        self._puller = puller = Puller(consumer, self._receive, lasts_through_drain=True)
+        try:
+            outcome, received, asked_at = Outcome.NO_MORE, 0, perf_counter()
+            while self._expected:
+                await listener._pace(outcome, received, asked_at)
+                asked_at, before = perf_counter(), puller.received
+                # While catching up it does not wait, so that the server itself says when that is done.
+                live = self.is_caught_up
+                outcome = await puller.pull(listener._batch, wait=LONG_POLL if live else 0, until_full=live)
+                received = puller.received - before
+                if outcome is Outcome.DISTURBED or not self._expected:
+                    break
+                if outcome is Outcome.NO_MORE and not self.is_caught_up:
+                    self.is_caught_up = True
+                    if not listener._on_caught_up():
+                        return True
+            return False
+        finally:
+            puller.close()
+
+    def _receive(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
+        _, _, _, sequence, count, stamp, _ = ack_fields(reply)
+        if int(count) != self._expected:  # One went missing. Nothing more from this consumer is believed.
+            self._expected = 0
+            if self._puller is not None:
+                self._puller.interrupt()
+            return
+        self._expected += 1
+        if (position := int(sequence)) > self.position:
+            self.position, self.stamp = position, int(stamp)
+            self._listener._on_stored(subject, reply, headers, payload)
+
+    def _find_place(self, info: Json) -> None:
+        if info["config"]["retention"] == "workqueue":
+            raise InvalidParameterError(
+                f"Cannot replay {self.stream}: it is a work queue, which gives each message to one consumer "
+                "and then deletes it. Use consume(), or a stream with retention 'limits'."
+            )
+        state = info["state"]
+        if self.began_at is None:
+            self.began_at = state["last_seq"]
+            if self._starts_at_end and state["last_seq"]:
+                self.position = state["last_seq"]
+                self.stamp = max(int(datetime.fromisoformat(state["last_ts"]).timestamp() * 1e9), 0) + 1000
+        elif self.stamp and self._is_another_stream(state):
+            self.position = self.stamp = self.began_at = 0
+
+    def _is_another_stream(self, state: Json) -> bool:
+        # `created` does not tell: on 2.9 and 2.10 it changes after an update and a restart.
+        if state["messages"] and state["first_seq"] <= self.position:
+            return datetime.fromisoformat(state["first_ts"]) > as_datetime(self.stamp) + _ROUNDING
+        return bool(state["last_seq"] < self.position)
+
+    def _consumer_config(self, name: str, info: Json) -> Json:
+        config: Json = {
+            "name": name,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "inactive_threshold": int(_INACTIVE_THRESHOLD * 1e9),
+            "headers_only": self._headers_only,
+        }
+        if info["config"]["retention"] == "limits":  # Other streams insist on their own number of replicas.
+            config["num_replicas"] = 1
+        if self._subject is not None:
+            config["filter_subject"] = self._subject
+        if self._newest_only and not self.is_caught_up:
+            config["deliver_policy"] = "last_per_subject"
+        else:
+            config.update(deliver_policy="by_start_sequence", opt_start_seq=self.position + 1)
+        return config
+
+
+async def _delete(consumer: Resource, creation: Operation[Json]) -> None:
+    with contextlib.suppress(NatsError):  # If it was cut short, the consumer may be there all the same.
+        await creation
+    await consumer.delete()

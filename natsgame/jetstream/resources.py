@@ -1,0 +1,118 @@
+"""Looking up, creating and updating, once for streams, buckets and consumers. It runs on the I/O thread."""
+
+import os
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from natsgame.core.subjects import quoted
+from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
+from natsgame.jetstream.api import Api, Json
+from natsgame.jetstream.config import BucketConfig, Config, ConsumerConfig, StreamConfig
+
+AnyConfig = TypeVar("AnyConfig", bound=Config)
+
+_ABSENT = (ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND)
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A stream, a bucket (which is the stream `KV_<name>`), or a consumer on either."""
+
+    api: Api
+    stream: str
+    consumer: str = ""
+    early: bool = False
+    """Whether this is for auto-creation, which does not wait for JetStream to be ready."""
+
+    @classmethod
+    def named_by(cls, api: Api, config: Config, stream: str = "", *, early: bool = False) -> Self:
+        """What `config` describes. A consumer's config needs its `stream`."""
+        if isinstance(config, ConsumerConfig):
+            # Naming an unnamed one here makes it safe to send the request twice.
+            return cls(api, stream, config.name or os.urandom(8).hex(), early)
+        assert isinstance(config, StreamConfig | BucketConfig)
+        return cls(api, config.name if isinstance(config, StreamConfig) else f"KV_{config.name}", "", early)
+
+    def __str__(self) -> str:
+        if self.consumer:
+            return f"the consumer {self.consumer!r} of the stream {self.stream!r}"
+        if self.stream.startswith("KV_"):
+            return f"the bucket {self.stream.removeprefix('KV_')!r}"
+        return f"the stream {self.stream!r}"
+
+    async def info(self) -> Json:
+        return await self.call("Looking up", "INFO")
+
+    async def delete(self) -> None:
+        await self.call("Deleting", "DELETE", repeatable=False)
+
+    async def create(self, config: Config) -> Json:
+        """Create it, or agree with what exists."""
+        # Looking first matters: the server finds a stream "different" for the order of its subjects, and
+        # would update a consumer without a word.
+        if (existing := await self._find()) is None:
+            config.check_supported(self.api.server_version)
+            try:
+                return await self._write("Creating", "CREATE", config.for_creation(), "create")
+            except NatsError as error:
+                lost_a_race = error.code is self._already_exists
+                if not lost_a_race or (existing := await self._find()) is None:
+                    raise
+        if differences := config.differences(existing["config"]):
+            raise NatsError(
+                self._already_exists,
+                f"{config.label} exists with {', '.join(map(str, differences))}. "
+                "Update it (`natsgame apply` does so for the settings), delete it, or ask for what it has.",
+                details={
+                    "name": self.consumer or self.stream,
+                    "fields": [each.field for each in differences],
+                },
+            )
+        return existing
+
+    async def update(self, config: Config, *, or_create: bool = False) -> Json:
+        """Read, merge and write, since the server resets every field that it is not sent."""
+        existing = await (self._find() if or_create else self.info())
+        if existing is None:
+            return await self.create(config)
+        if not config.differences(existing["config"]):
+            return existing
+        config.check_supported(self.api.server_version, existing["config"])
+        verb = "CREATE" if self.consumer else "UPDATE"
+        return await self._write("Updating", verb, config.merged_into(existing["config"]), "update")
+
+    async def call(self, doing: str, verb: str, body: Json | None = None, *, repeatable: bool = True) -> Json:
+        kind, target = (
+            ("CONSUMER", f"{self.stream}.{self.consumer}") if self.consumer else ("STREAM", self.stream)
+        )
+        return await self.api.call(
+            f"{doing} {self}", f"{kind}.{verb}", target, body, repeatable=repeatable, early=self.early
+        )
+
+    @property
+    def _already_exists(self) -> ErrorCode:
+        return ErrorCode.CONSUMER_ALREADY_EXISTS if self.consumer else ErrorCode.STREAM_ALREADY_EXISTS
+
+    async def _find(self) -> Json | None:
+        try:
+            return await self.info()
+        except NatsError as error:
+            if error.code in ((ErrorCode.CONSUMER_NOT_FOUND,) if self.consumer else _ABSENT):
+                return None
+            raise
+
+    async def _write(self, doing: str, verb: str, config: Json, action: str) -> Json:
+        if not self.consumer:
+            return await self.call(doing, verb, config)
+        body = {"stream_name": self.stream, "config": {**config, "name": self.consumer}}
+        if self.api.server_version >= (2, 10, 0):
+            body["action"] = action
+        return await self.call(doing, verb, body)
+
+
+def check_config(config: object, kind: type[AnyConfig]) -> AnyConfig:
+    """Return `config` if it is a `kind`."""
+    if not isinstance(config, kind):
+        advice = " Call build() on it." if hasattr(config, "build") else ""
+        raise InvalidParameterError(f"This takes a {kind.__name__}, not {quoted(config)}.{advice}")
+    return config
