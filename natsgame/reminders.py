@@ -1,0 +1,60 @@
+"""Says so when a step was forgotten, since nothing else would happen at all."""
+
+import logging
+
+from natsgame.core.connection import Connection
+from natsgame.core.events import EventSource
+from natsgame.core.message import Message
+from natsgame.core.subjects import quoted
+from natsgame.core.ticker import Ticker
+
+log = logging.getLogger("natsgame.core")
+
+_PATIENCE = 3.0
+
+_NEVER_TICKED = (
+    "The subsystem has not been ticked, so no handler or callback can run. Call attach() before "
+    "pyglet.app.run(), or tick() each frame, or run() in a program without a window."
+)
+_NEVER_CONNECTED = "Messages or subscriptions are waiting, but connect() has not been called."
+
+
+class Reminders:
+    """Logs each reminder once at most. It looks from the I/O thread, and once more on closing."""
+
+    def __init__(self, connection: Connection, ticker: Ticker) -> None:
+        self._connection = connection
+        self._ticker = ticker
+        self._given: set[str] = set()
+        with connection.runtime.lock:
+            connection.runtime.pause(_PATIENCE, self._look_again)
+
+    def check(self) -> bool:
+        """Give the reminders that are due. Returns whether one may yet come due."""
+        connection = self._connection
+        has_subscriptions = bool(connection.interests.mailboxes)
+        if not connection.was_started and (has_subscriptions or connection.outbox.unsent):
+            self._remind(_NEVER_CONNECTED)
+        # A script that only sends something and exits needs no tick of its own.
+        is_waiting = has_subscriptions if self._ticker.is_closing else connection.runtime.game.has_work
+        if not self._ticker.has_ticked and is_waiting:
+            self._remind(_NEVER_TICKED)
+        return not (connection.was_started and self._ticker.has_ticked)
+
+    def unheard(self, message: Message, source: EventSource) -> None:
+        """`message` has reached the end of the line of `on_message` handlers, if there were any."""
+        if "on_message" not in self._given and not any("on_message" in each for each in source._event_stack):
+            self._given.add("on_message")
+            log.warning(
+                "A message on %s was ignored: give subscribe() a handler, or attach one to on_message.",
+                quoted(message.subject),
+            )
+
+    def _look_again(self, _: object) -> None:
+        if self.check():
+            self._connection.runtime.pause(_PATIENCE, self._look_again)
+
+    def _remind(self, reminder: str) -> None:
+        if reminder not in self._given:
+            self._given.add(reminder)
+            log.warning("%s", reminder)
