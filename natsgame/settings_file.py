@@ -49,9 +49,9 @@ class Layer(NamedTuple):
 
 def load(kind: type[AnySettings], given: str | os.PathLike[str] | None) -> AnySettings:
     """Do what `Settings.load` says."""
-    path, local_path = _find(given)
+    path = _find(given)
     accepted = [key for key in kind.__dataclass_fields__ if key not in ("lobby", "path")]
-    layers = [_from_file(file, accepted) for file in (path, local_path) if file] + _from_environment()
+    layers = [_from_file(file, accepted) for file in (path, _local_file(path)) if file] + _from_environment()
 
     def build(count: int) -> AnySettings | str:
         keys: dict[str, Any] = {}
@@ -67,6 +67,12 @@ def load(kind: type[AnySettings], given: str | os.PathLike[str] | None) -> AnySe
         return outcome
     source = next(layer.source for count, layer in enumerate(layers, 1) if build(count) == outcome)
     raise InvalidParameterError(f"{source}: {outcome}")
+
+
+def overrides(path: Path | None) -> list[str]:
+    """The local file and the variables that `load` lays over the settings file at `path`."""
+    local = _local_file(path)
+    return ([str(local)] if local else []) + [layer.source for layer in _from_environment()]
 
 
 def search_folders() -> list[Path]:
@@ -87,8 +93,7 @@ def _bundle() -> list[Path]:
     return [Path(folder)] if (folder := getattr(sys, "_MEIPASS", None)) else []
 
 
-def _find(given: str | os.PathLike[str] | None) -> tuple[Path | None, Path | None]:
-    """The settings file and the local file. One that was asked for by name need not exist."""
+def _find(given: str | os.PathLike[str] | None) -> Path | None:
     if given is not None and (path := fields.file(given, "The path of the settings")):
         path = path.absolute()
     elif path := fields.file(os.environ.get("NATSGAME_SETTINGS", ""), "NATSGAME_SETTINGS"):
@@ -97,9 +102,13 @@ def _find(given: str | os.PathLike[str] | None) -> tuple[Path | None, Path | Non
     elif not (path := _first_file(FILE_NAME, search_folders())):
         for hint in dict.fromkeys(_near_misses(search_folders())):
             log.warning("No %s was found, so the defaults apply. %s", FILE_NAME, hint)
+    return path
+
+
+def _local_file(path: Path | None) -> Path | None:
     # Nobody can put a file beside a bundled one.
     beside = search_folders() if path is None or path.parent in _bundle() else [path.parent]
-    return path, _first_file(LOCAL_FILE_NAME, beside)
+    return _first_file(LOCAL_FILE_NAME, beside)
 
 
 def _first_file(name: str, folders: list[Path]) -> Path | None:
