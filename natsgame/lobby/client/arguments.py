@@ -1,5 +1,6 @@
 """Checks of what the game passes in. A wrong type is a mistake in the code, and raises at once."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -18,6 +19,18 @@ def typed(value: object, kind: type[T], what: str) -> T:
     if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
         raise InvalidParameterError(f"{what} must be of type {kind.__name__}, not {type(value).__name__}.")
     return value
+
+
+def handler(function: Any, *parameters: str) -> None:
+    """Refuse a function that cannot take `parameters` now, and not at the first message."""
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        raise InvalidParameterError(
+            f"The handler must be a function that takes ({', '.join(parameters)})."
+        ) from None
+    except ValueError:  # Some built-ins do not tell.
+        pass
 
 
 def text(value: object, what: str) -> str:

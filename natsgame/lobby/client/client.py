@@ -145,7 +145,7 @@ class LobbyClient(EventSource):
     def join(
         self, id_or_code: str, callback: Callback[Room] | None = None, *, timeout: Duration | None = None
     ) -> Operation[Room]:
-        """Take a seat in a room, and then give up any other. Case, spaces and dashes in a code are ignored."""
+        """Take a seat in a room, then give up any other. A code's case, spaces and dashes are ignored."""
         room = arguments.text(id_or_code, "A room's id or code").upper().replace(" ", "").replace("-", "")
         return self._take_seat(protocol.Join(self.name, room), callback, timeout)
 

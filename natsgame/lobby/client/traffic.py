@@ -52,12 +52,12 @@ class _Sender:
     def is_within_limit(self, size: int) -> bool:
         """Charge for what has arrived, not for what is handled: a game that stalls has a backlog."""
         now = time.monotonic()
-        self._allowance += (now - self._counted_at) * self._rate - size // _BYTES_PER_MESSAGE
+        self._allowance += (now - self._counted_at) * self._rate - 1 - size // _BYTES_PER_MESSAGE
         self._counted_at = now
         for each in self.subscriptions.values():
-            received = each.received
-            self._allowance -= received - self._counted.get(each, 0)
-            self._counted[each] = received
+            unhandled = each.pending + each.dropped + each.superseded
+            self._allowance -= unhandled - self._counted.get(each, 0)
+            self._counted[each] = unhandled
         self._allowance = min(self._allowance, self._rate * BURST_SECONDS)
         return self._allowance >= 0
 
@@ -106,8 +106,7 @@ class Traffic:
     def receive(self, channel: str, handler: Handler, latest_only: bool) -> Receiver:
         """Hear every other member on a channel. The same channel and handler again change nothing."""
         _check_channel(channel)
-        if not callable(handler):
-            raise InvalidParameterError("receive needs a function of the player and the message.")
+        arguments.handler(handler, "player", "message")
         for receiver in self._receivers:
             if (receiver.channel, receiver.handler) == (channel, handler):
                 return receiver
@@ -175,5 +174,5 @@ async def _finish(sender: _Sender, handling: Awaitable[object]) -> None:
 def _check_channel(channel: str) -> None:
     if not subjects.is_plain_token(arguments.typed(channel, str, "A channel")):
         raise InvalidParameterError(
-            f'The channel {channel[:70]!r} must be one word like "move": up to 64 ASCII letters, digits, - and _.'
+            f'The channel {channel[:70]!r} must be like "move": up to 64 ASCII letters, digits, - or _.'
         )

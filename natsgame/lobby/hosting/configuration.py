@@ -36,20 +36,18 @@ accounts {{
     exports: [
       {{stream: "{backend_prefix}.>", accounts: [BACKEND]}}
       {{stream: "{results}", accounts: [BACKEND]}}
+      {{service: "{inboxes}", accounts: [BACKEND]}}
     ]
-    imports: [
-      {{stream: {{account: BACKEND, subject: "{inboxes}"}}}}
-      {{service: {{account: SYS, subject: "{kick}"}}}}
-    ]
+    imports: [{{service: {{account: SYS, subject: "{kick}"}}}}]
   }}
   # The game's own services. They hear players only through the lobby service, which vets each message.
   BACKEND {{
     jetstream: enabled
     users: [{{nkey: {backend}}}]
-    exports: [{{stream: "{inboxes}", accounts: [{account}]}}]
     imports: [
       {{stream: {{account: {account}, subject: "{backend_prefix}.>"}}, to: ">"}}
       {{stream: {{account: {account}, subject: "{results}"}}}}
+      {{service: {{account: {account}, subject: "{inboxes}"}}}}
     ]
   }}
   SYS {{

@@ -1,0 +1,74 @@
+from natsgame.lobby import Refusal
+from tests.lobby.world import lines_of
+
+
+def texts(source):
+    return [line.text for line in source.chat]
+
+
+def test_global_room_and_direct_lines_reach_only_their_audience(world):
+    ada, bob, cy = world.player("Ada"), world.player("Bob"), world.player("Cy")
+    hosts, guests = world.room_of(ada, bob)
+    heard = [lines_of(source) for source in (ada, bob, cy, hosts, guests)]
+    line = world.wait(hosts.say("  in the\n\u202eroom 🎲 "))
+    assert (line.sender, line.text, hosts.chat) == (ada.player, "in the room 🎲", [line])
+    assert world.wait(ada.say("psst", to=bob.player.id)).to == bob.player.id
+    world.wait(ada.say("everyone"))
+    world.until(lambda: all("everyone" in each for each in heard[:3]))
+    assert heard == [["psst", "everyone"], ["psst", "everyone"], ["everyone"], [line.text], [line.text]]
+    assert texts(ada) == texts(bob) == ["psst", "everyone"]
+    assert guests.chat == [line]
+    assert world.refusal(ada.say("anyone?", to="a" * 20)) is Refusal.NOT_FOUND
+    assert world.refusal(ada.say(" \x00 ")) is Refusal.INVALID
+
+
+def test_a_newcomer_gets_the_last_hundred_lines_as_history_however_long_they_are(world):
+    ada = world.player("Ada")
+    room = world.wait(ada.create_room("Arena"))
+    said = [f"{number:03} " + "🎲" * 296 for number in range(110)]
+    world.wait_all([*map(room.say, said), ada.say("earlier")])
+    bob = world.client("Bob")
+    heard = lines_of(bob)
+    world.wait(bob.connect())
+    assert texts(world.wait(bob.join(room.code))) == said[10:]
+    assert (texts(bob), heard) == (["earlier"], [])
+
+
+def test_everyone_sees_one_order_through_two_services(make_world):
+    world = make_world(services=2)
+    rooms = world.room_of(*world.players(4))
+    heard = [lines_of(room) for room in rooms]
+    world.wait_all([room.say(f"{room.me.name}: {number}") for number in range(25) for room in rooms])
+    world.until(lambda: all(len(each) >= 100 for each in heard))
+    assert heard == [heard[0]] * 4
+    for room in rooms:
+        own = [text for text in heard[0] if text.startswith(room.me.name)]
+        assert own == [f"{room.me.name}: {number}" for number in range(25)]
+
+
+def test_a_muted_player_is_neither_heard_nor_shown(world):
+    ada, bob = world.players(2)
+    hosts, guests = world.room_of(ada, bob)
+    heard = lines_of(ada), lines_of(hosts)
+    ada.mute(bob.player.id)
+    world.wait_all([guests.say("room"), bob.say("global"), bob.say("direct", to=ada.player.id)])
+    world.wait(hosts.say("mine"))
+    assert (heard, texts(ada), texts(hosts)) == (([], ["mine"]), [], ["mine"])
+    ada.unmute(bob.player.id)
+    assert (texts(ada), texts(hosts)) == (["global", "direct"], ["room", "mine"])
+
+
+def test_talking_too_fast_refuses_the_talker_and_stores_nothing(make_world):
+    world = make_world(lines_per_second=0.4)
+    hosts, guests = world.room_of(*world.players(2))
+    world.wait_all([hosts.say("one"), hosts.say("two")])
+    assert world.refusal(hosts.say("three")) is Refusal.TOO_FAST
+    world.wait(guests.say("four"))
+    assert texts(guests) == ["one", "two", "four"]
+
+
+def test_the_chat_of_a_room_goes_with_it(world):
+    room = world.wait(world.player("Ada").quick_match())
+    world.wait_all([room.say("secret"), room.leave()])
+    streams = world.insider().jetstream.streams
+    world.until(lambda: world.wait(streams.info("LOBBY_CHAT")).state.messages == 0)

@@ -1,0 +1,223 @@
+"""Who gets in to a public server, and who is put out."""
+
+import json
+import socket
+import threading
+from contextlib import suppress
+
+import pytest
+
+from natsgame import BucketConfig, ErrorCode
+from natsgame.lobby import LeaveReason, LobbyService, Refusal, files, protocol, subjects
+from natsgame.lobby.settings import MAX_PAYLOAD
+from tests.lobby.plain_client import Closed
+from tests.lobby.world import lines_of, record
+
+
+def test_with_no_login_or_no_tls_nothing_can_be_read_or_written(make_world):
+    world = make_world(public=True)
+    service_key = files.public_key(files.read_seed(world.keys / "service.nk"))
+    for login in (
+        {},
+        {"auth_token": "x"},
+        {"user": "ada"},
+        {"nkey": "é", "sig": "!"},
+        {"nkey": service_key},
+        {"user": service_key, "pass": "x"},
+    ):
+        with pytest.raises(Closed, match="Authorization Violation"):
+            world.plain_client(login=login)
+    with socket.create_connection(("127.0.0.1", world.server.port), timeout=20) as plain:
+        plain.sendall(b"CONNECT {}\r\nSUB > 1\r\nPING\r\n")
+        with suppress(ConnectionError), plain.makefile("rb") as reader:
+            assert b"PONG" not in reader.read()
+
+
+def test_authenticate_decides_who_plays_and_may_be_async(make_world):
+    world, logins = make_world(services=0, public=True), []
+
+    async def authenticate(login):
+        logins.append(login)
+        await service.nats.sleep(0.01)
+        return {"right": True, "odd": "an error message"}.get(login.ticket, False)
+
+    service = world.service(authenticate)
+    ada = world.player("Ada", account="steam:1", ticket=lambda: "right")
+    assert (logins[0].player_id, logins[0].account, logins[0].address) == (
+        ada.player.id,
+        "steam:1",
+        "127.0.0.1",
+    )
+    assert "right" not in repr(logins[0])
+    world.wait(ada.quick_match())
+    for options in ({}, {"account": "steam:1", "ticket": "wrong"}, {"account": "steam:2", "ticket": "odd"}):
+        refused = world.client("Eve", **options)
+        assert world.refusal(refused.connect()) is Refusal.LOGIN_REFUSED
+        world.until(lambda refused=refused: refused.nats.state == "disconnected")
+
+
+def test_without_authenticate_an_account_is_refused_and_its_connection_expires(make_world):
+    world = make_world(public=True)
+    refused = world.plain_client(login={"user": "ada", "pass": "anything"})
+    assert refused.request(subjects.commands(subjects.account_id("ada"))) is None
+    refused.wait_until_closed()
+    assert "Expired" in refused.errors[-1]
+
+
+def test_a_login_that_is_judged_too_slowly_is_tried_again(make_world):
+    world, delays = make_world(services=0, public=True), [0, 2.5]
+
+    async def authenticate(login):
+        await service.nats.sleep(delays.pop() if delays else 0)
+        return True
+
+    service = world.service(authenticate)
+    assert world.player("Ada").nats.is_connected
+    assert not delays
+
+
+def test_the_cap_turns_players_away_but_not_the_seated_or_a_service(make_world):
+    world = make_world(public=True, max_players=2, away_after=1)
+    ada, bob = world.player("Ada"), world.player("Bob")
+    world.wait(ada.quick_match())
+    cy = world.client("Cy")
+    assert world.refusal(cy.connect()) is Refusal.LOBBY_FULL
+    ada.nats.close()
+    world.until(lambda: world.result(cy.connect()))
+    assert world.player("Ada").room
+    world.service()
+    assert bob.nats.is_connected
+
+
+def test_the_account_limits_payloads_and_subscriptions(make_world):
+    world = make_world(public=True)
+    eve = world.plain_client()
+    eve.subscribe(*(f"{subjects.inbox(eve.id)}.{number}" for number in range(2001)))
+    assert "maximum subscriptions exceeded" in eve.errors[0].lower()
+    eve = world.plain_client()
+    eve.write(f"PUB {subjects.commands(eve.id)} {MAX_PAYLOAD + 1}\r\n".encode())
+    eve.wait_until_closed()
+    assert "Maximum Payload" in eve.errors[0]
+
+
+def test_one_address_cannot_log_in_at_speed(make_world):
+    world = make_world(public=True, logins_per_second=0.4)
+    world.plain_client(), world.plain_client()
+    with pytest.raises(Closed, match="Authorization Violation"):
+        world.plain_client()
+
+
+def test_silent_and_surplus_connections_are_cut_off(make_world):
+    world = make_world(public=True, away_after=0.5, seat_kept=0.5)
+    ada = world.player("Ada")
+    (identity,) = world.folder.glob("user-data/players/*/*.json")
+    silent = world.plain_client()
+    silent.wait_until_closed()
+    assert ada.nats.stats.reconnects == 0
+    for _ in range(3):
+        world.plain_client(json.loads(identity.read_bytes())["seed"])
+    world.until(lambda: ada.nats.stats.reconnects)
+
+
+def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(make_world):
+    world = make_world(services=0, public=True, requests_per_second=20)
+    service = world.service_process()
+    ada, bob = world.players(2)
+    hosts, eve, cut_off = world.wait(ada.create_room("Arena")), world.plain_client(), threading.Event()
+    heard, request = lines_of(hosts), eve.encode(protocol.Create("Eve", "Spam", None, False, {}))
+
+    def flood():
+        with suppress(Closed):
+            eve.publish(
+                subjects.commands(eve.id), request, reply=f"{subjects.inbox(eve.id)}.1", times=100_000
+            )
+        eve.wait_until_closed()
+        cut_off.set()
+
+    (flooder := threading.Thread(target=flood)).start()
+    guests = world.wait(bob.join(hosts.code))
+    world.wait_all([guests.say(f"line {number}") for number in range(5)])
+    world.until(lambda: len(heard) == 5 and cut_off.is_set())
+    flooder.join()
+    assert f"{eve.id} at 127.0.0.1: flooding" in service.output()
+    again = world.plain_client(eve.seed)
+    assert again.request(subjects.commands(eve.id)) is None
+    assert (
+        protocol.decode(again.request(subjects.why_refused(eve.id)), protocol.Answer).refusal
+        is Refusal.TOO_FAST
+    )
+
+
+def test_a_member_who_floods_a_match_is_ignored_and_then_cut_off(make_world):
+    world = make_world(public=True, away_after=0.5, match_messages_per_second=20, max_capacity=4)
+    ada, eve = world.player("Ada"), world.plain_client()
+    room = world.wait(ada.create_room("Arena"))
+    errors = record(ada.nats, "on_error")
+    room.receive("move", lambda player, message: None)
+    eve.ask(protocol.Join("Eve", room.code))
+
+    def is_cut_off():
+        try:
+            eve.publish(subjects.match_traffic(ada.player.id, eve.id, room.id, "move"), times=200)
+            eve.sync()
+        except Closed:
+            return True
+        return False
+
+    world.until(is_cut_off)
+    assert [error.code for _, error in world.until(lambda: errors)] == [ErrorCode.LIMIT_EXCEEDED]
+    assert ada.nats.stats.reconnects == 0
+
+
+@pytest.mark.parametrize("public", [False, True], ids=["open", "public"])
+def test_a_banned_player_is_put_out_and_kept_out_until_unbanned(make_world, public):
+    world = make_world(public=public)
+    ada, eve = world.players(2)
+    hosts, guests = world.room_of(ada, eve)
+    left, closed, refused = (
+        record(hosts, "on_player_left"),
+        record(guests, "on_closed"),
+        record(eve, "on_refused"),
+    )
+    operator = LobbyService(world.insider())
+    world.wait(operator.ban(eve.player.id))
+    world.until(lambda: left and closed and refused)
+    assert (left[0][2], closed[0][1], refused[0][1].refusal) == (
+        LeaveReason.BANNED,
+        LeaveReason.BANNED,
+        Refusal.BANNED,
+    )
+    assert world.refusal(eve.connect()) is Refusal.BANNED
+    assert world.wait(operator.bans()) == [eve.player.id]
+    world.wait(operator.unban(eve.player.id))
+    world.until(lambda: world.result(eve.connect()))
+    assert world.wait(eve.join(hosts.code)).id == hosts.id
+
+
+def test_banning_an_address_keeps_out_new_guests_too(make_world):
+    world = make_world(public=True)
+    eve = world.plain_client()
+    world.wait(LobbyService(world.insider()).ban("127.0.0.1"))
+    eve.wait_until_closed()
+    assert world.refusal(world.client("Eve again").connect()) is Refusal.LOGIN_REFUSED
+
+
+@pytest.mark.parametrize("public", [False, True], ids=["open", "public"])
+def test_a_player_calls_the_backend_as_themselves(make_world, public):
+    world = make_world(public=public, player_subjects=["save.{player}.*"], requests_per_second=2)
+    backend = world.backend(buckets=[BucketConfig(name="SAVES")])
+    saves = backend.jetstream.kv.bucket("SAVES")
+
+    async def save(message):
+        message.respond(str(await saves.put(message.subject.split(".")[1], message.data)))
+
+    backend.subscribe("save.*.put", save)
+    world.wait(backend.flush())
+    ada = world.player("Ada")
+    assert world.wait(ada.request("save.{player}.put", "level 3")).text == "1"
+    assert world.wait(saves.get(ada.player.id)).text == "level 3"
+    if public:
+        assert world.result(ada.request(f"save.{'b' * 20}.put")).error.code is ErrorCode.PERMISSION_DENIED
+        burst = [ada.request("save.{player}.put", b"", lambda _: None) for _ in range(30)]
+        assert world.refusal(burst[-1]) is Refusal.TOO_FAST
+        assert world.wait(backend.jetstream.kv.list_buckets()) == ["SAVES"]

@@ -1,0 +1,263 @@
+"""Services, servers and players that are killed, frozen and restarted."""
+
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from natsgame import ErrorCode, NatsError
+from natsgame.devtools import BadNetwork
+from natsgame.lobby import RESULTS_SUBJECT, LeaveReason, LobbyService, Phase, Refusal, protocol, subjects
+from tests.lobby.world import lines_of, names, record
+from tests.support.waiting import wait_for
+
+HOST_A_ROOM = """
+from natsgame import get_subsystem
+from natsgame.lobby import LobbyClient
+nats = get_subsystem()
+lobby = LobbyClient(nats, name="Ada", profile="Ada")
+nats.wait(lobby.connect())
+room = nats.wait(lobby.create_room("Arena"))
+nats.wait(room.set_ready(True))
+nats.wait(room.say("back soon"))
+print(room.code, flush=True)
+nats.run()
+"""
+
+
+class Conversation:
+    """Every member says numbered lines, as fast as they are accepted."""
+
+    def __init__(self, world, rooms):
+        self.world, self.rooms = world, rooms
+        self.heard = [lines_of(room) for room in rooms]
+        self.closed = [record(room, "on_closed", "on_player_left") for room in rooms]
+        self.accepted = []
+        self._ending = False
+        self._talkers = [room._session.nats.spawn(self._talk(room)) for room in rooms]
+
+    async def _talk(self, room):
+        while not self._ending:
+            self.accepted.append((await room.say(f"{room.me.name}: {time.monotonic_ns()}", timeout=30)).text)
+
+    def go_on(self):
+        goal = len(self.accepted) + 30
+        self.world.until(lambda: len(self.accepted) >= goal, 30)
+
+    def end_and_check(self):
+        self.go_on()
+        self._ending = True
+        self.world.wait_all(self._talkers)
+        self.world.until(lambda: all(len(each) >= len(self.accepted) for each in self.heard))
+        assert sorted(self.heard[0]) == sorted(self.accepted)
+        assert self.heard == [self.heard[0]] * len(self.rooms)
+        assert not any(self.closed)
+
+
+def test_killing_a_service_in_the_middle_of_chat_loses_and_repeats_nothing(make_world):
+    world = make_world(services=0)
+    doomed = world.service_process()
+    world.service()
+    talk = Conversation(world, world.room_of(*world.players(4)))
+    talk.go_on()
+    doomed.kill()
+    talk.end_and_check()
+
+
+def test_killing_the_server_in_the_middle_of_chat_loses_nothing_and_costs_no_seat(make_world):
+    world = make_world(away_after=1, seat_kept=2)
+    talk = Conversation(world, world.room_of(*world.players(3)))
+    talk.go_on()
+    world.server.kill()
+    back_at = time.monotonic() + 2.2  # Longer than a seat is kept.
+    world.until(lambda: time.monotonic() > back_at)
+    world.server.start()
+    talk.end_and_check()
+
+
+@pytest.mark.parametrize("first", ["server", "service"])
+def test_a_public_server_and_its_service_restart_in_either_order(make_world, first):
+    world = make_world(services=0, public=True)
+    service = world.service_process()
+    clients = world.players(3)
+    talk = Conversation(world, world.room_of(*clients))
+    talk.go_on()
+    service.kill()
+    world.server.kill()
+    if first == "server":
+        errors = record(clients[0].nats, "on_error")
+        world.server.start()
+        world.until(lambda: any(error.code is ErrorCode.AUTHENTICATION_FAILED for _, error in errors))
+        world.command("lobby")
+    else:
+        service = world.command("lobby")
+        world.until(lambda: "Waiting for the server" in service.output())
+        world.server.start()
+    talk.end_and_check()
+
+
+@pytest.mark.slow
+def test_chat_survives_a_long_run_of_kills_and_freezes(make_world):
+    world = make_world(services=0)
+    services = [world.service_process(), world.service_process()]
+    talk = Conversation(world, world.room_of(*world.players(4)))
+    for turn in range(12):
+        talk.go_on()
+        if turn % 3 == 0:
+            world.server.kill()
+            world.server.start()
+        else:
+            services.pop(0).kill()
+            services.append(world.command("lobby"))
+    talk.end_and_check()
+
+
+def kill_a_host(world):
+    """Returns the room of a guest, and the seconds until it showed the host as away."""
+    with subprocess.Popen([sys.executable, "-c", HOST_A_ROOM], env=world.env, stdout=subprocess.PIPE) as game:
+        try:
+            room = world.wait(world.player("Bob").join(game.stdout.readline().decode()))
+        finally:
+            game.kill()
+    killed_at = time.monotonic()
+    world.until(lambda: room.players[0].away)
+    return room, time.monotonic() - killed_at
+
+
+def test_a_killed_host_is_away_and_replaced_and_gets_the_seat_back_on_restarting(make_world):
+    world = make_world(away_after=1)
+    guests, _ = kill_a_host(world)
+    assert guests.is_host
+    ada = world.player("Ada")
+    assert (ada.room.id, names(ada.room), ada.player.ready) == (guests.id, ["Ada", "Bob"], True)
+    assert [line.text for line in ada.room.chat] == ["back soon"]
+    world.until(lambda: not guests.players[0].away)
+    assert guests.is_host
+
+
+@pytest.mark.slow
+def test_by_default_a_killed_player_is_away_within_five_seconds(world):
+    assert kill_a_host(world)[1] < 5
+
+
+def test_a_game_that_stops_ticking_stays_and_one_that_is_gone_loses_its_seat(make_world):
+    world = make_world(away_after=0.8, seat_kept=1.2)
+    ada, loading, gone = world.players(3)
+    hosts, _, _ = world.room_of(ada, loading, gone)
+    left = record(hosts, "on_player_left")
+    gone.nats.close()
+    assert ada.nats.run(until=lambda: left, timeout=20)  # Nobody else ticks.
+    assert left == [("on_player_left", gone.player, LeaveReason.TIMED_OUT)]
+    assert [player.away for player in hosts.players] == [False, False]
+    assert world.player(gone.name).room is None
+
+
+def test_a_player_who_was_offline_catches_up_on_all_that_happened(world):
+    ada, bob, cy = world.players(3)
+    hosts, guests, leavers = world.room_of(ada, bob, cy)
+    world.wait_all([room.set_ready() for room in (hosts, guests, leavers)])
+    world.until(lambda: all(player.ready for player in guests.players))
+    events = record(guests, "on_player_left", "on_started", "on_finished")
+    heard = lines_of(guests), lines_of(bob)
+    bob.nats.disconnect()
+    said = [str(number) for number in range(150)]
+    world.wait_all(
+        [*map(hosts.say, said), ada.say("direct", to=bob.player.id), hosts.start(), hosts.finish(7)]
+    )
+    world.wait(leavers.leave())
+    bob.nats.connect()
+    world.until(lambda: heard == (said, ["direct"]))
+    assert events == [("on_player_left", cy.player, LeaveReason.LEFT), ("on_started",), ("on_finished", 7)]
+
+    closed = record(guests, "on_closed")
+    bob.nats.disconnect()
+    world.wait(hosts.kick(bob.player.id))
+    bob.nats.connect()
+    assert world.until(lambda: closed) == [("on_closed", LeaveReason.KICKED)]
+
+
+def test_every_command_applies_once_however_often_and_late_it_arrives(make_world):
+    world = make_world(services=2)
+    spy, requests, results = world.insider(), [], []
+    ada, bob = world.players(2)
+    spy.subscribe(subjects.commands(ada.player.id), lambda message: requests.append(message.data))
+    spy.subscribe(RESULTS_SUBJECT, lambda message: results.append(message.headers["Nats-Msg-Id"]))
+    world.wait(spy.flush())
+
+    def send_everything_again():
+        world.wait(spy.flush())
+        for request in list(dict.fromkeys(requests)):
+            world.wait(ada.nats.request(subjects.commands(ada.player.id), request))
+
+    world.wait(ada.create_room("First"))
+    send_everything_again()
+    world.wait(world.wait(ada.quick_match(properties={"mode": "duel"})).leave())
+    send_everything_again()
+    assert not world.wait(LobbyService(spy).players())
+    hosts, guests = world.room_of(ada, bob)
+    for step in (guests.set_ready, hosts.set_ready, hosts.start, hosts.finish, lambda: hosts.say("once")):
+        world.wait(step())
+        send_everything_again()
+    world.wait(guests.set_ready())
+    assert (guests.phase, guests.match, [player.ready for player in guests.players]) == (
+        Phase.WAITING,
+        1,
+        [False, True],
+    )
+    assert ([line.text for line in guests.chat], len(set(results)), ada.room) == (["once"], 1, hosts)
+
+
+def test_a_command_whose_answer_is_lost_is_retried_and_applies_once(world):
+    with BadNetwork(world.server.url, delay=0.1) as network:
+        ada, bob = (
+            world.player("Ada", settings=world.settings.replace(servers=[network.url])),
+            world.player("Bob"),
+        )
+        guests, hosts = world.room_of(bob, ada)
+        heard = lines_of(guests), lines_of(hosts)
+        saying = hosts.say("once")
+        world.until(lambda: heard[0])
+        network.cut()
+        world.wait_all([saying, guests.say("twice")])
+        world.until(lambda: "twice" in heard[1])
+        assert heard == (["once", "twice"], ["once", "twice"])
+
+
+def test_a_service_that_stalls_takes_nobody_for_away(make_world):
+    world = make_world(away_after=0.8, seat_kept=0.8)
+    hosts, guests = world.room_of(*world.players(2))
+    changes = record(hosts, "on_changed")
+    with world.services[0].frozen:
+        thaw_at = time.monotonic() + 1.2
+        world.until(lambda: time.monotonic() > thaw_at)
+    world.wait_all([guests.say("still"), guests.say("here"), hosts.say("yes")])
+    assert not changes
+
+
+def test_a_server_that_has_lost_its_data_closes_the_rooms_and_chat_goes_on(world):
+    ada, bob = world.players(2)
+    hosts, _ = world.room_of(ada, bob)
+    closed, heard = record(hosts, "on_closed"), lines_of(bob)
+    world.wait_all([ada.say("one"), ada.say("two"), ada.say("three")])
+    world.until(lambda: len(heard) == 3)
+    world.server.kill()
+    shutil.rmtree(world.server.data_dir)
+    world.server.start()
+    world.wait(ada.say("four"))
+    world.until(lambda: closed and len(heard) == 4)
+    assert heard == ["one", "two", "three", "four"]
+    assert len(world.room_of(ada, bob)[0].players) == 2
+
+
+def test_what_a_newer_version_stored_is_refused_and_kept(world):
+    ada, kv = world.player("Ada"), world.insider().jetstream.kv
+    newer = protocol.encode({"version": 2})
+    world.wait(kv.bucket("LOBBY_ROOMS").put("room.ABCDEF", newer))
+    assert world.refusal(ada.join("ABCDEF", timeout=0.3)) is Refusal.UNAVAILABLE
+    wait_for(lambda: any(error.code is ErrorCode.UNSUPPORTED for error in world.services[0].errors))
+    assert world.wait(kv.bucket("LOBBY_ROOMS").get("room.ABCDEF")).data == newer
+    world.wait(kv.bucket("LOBBY").put("epoch", newer))
+    with pytest.raises(NatsError, match="newer natsgame"):
+        world.service()

@@ -1,0 +1,221 @@
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+from natsgame import ErrorCode, InvalidParameterError, StreamConfig
+from natsgame.lobby import RESULTS_SUBJECT, LeaveReason, MatchResult, Phase, Refusal
+from tests.lobby.world import names, record
+
+either_server = pytest.mark.parametrize("public", [False, True], ids=["open", "public"])
+
+
+@dataclass
+class Score:
+    winner: str
+    points: dict
+
+
+@either_server
+def test_a_match_from_the_first_seat_to_the_stored_result(make_world, public):
+    world = make_world(public=public)
+    backend = world.backend(streams=[StreamConfig(name="RESULTS", subjects=[RESULTS_SUBJECT])])
+    ada, bob = world.player("Ada"), world.player("Bob")
+    hosts = world.wait(ada.create_room("Zoë's \x1b place", capacity=2, properties={"map": "moon"}))
+    heard = record(hosts, "on_player_joined", "on_started", "on_finished")
+    guests = world.wait(bob.join(f" {hosts.code[:3].lower()}-{hosts.code[3:]}\n"))
+    assert (guests.name, guests.host, guests.properties) == ("Zoë's place", ada.player, {"map": "moon"})
+    assert (names(guests), bob.room) == (["Ada", "Bob"], guests)
+
+    world.wait(hosts.set_ready(True))
+    assert world.refusal(hosts.start()) is Refusal.NOT_READY
+    world.wait(guests.set_ready(True))
+    assert world.refusal(guests.start()) is Refusal.NOT_HOST
+    assert world.refusal(hosts.finish()) is Refusal.WRONG_PHASE
+    world.wait(hosts.start())
+    assert hosts.phase is Phase.PLAYING
+    world.until(lambda: guests.phase is Phase.PLAYING)
+    world.wait(hosts.finish(Score("Ada", {1: 3})))
+
+    score = {"winner": "Ada", "points": {1: 3}}
+    assert heard == [("on_player_joined", bob.player), ("on_started",), ("on_finished", score)]
+    world.until(lambda: guests.phase is Phase.WAITING)
+    assert (guests.result, guests.match, bob.player.ready) == (score, 1, False)
+    results = []
+    backend.jetstream.consumers.replay("RESULTS", lambda message: results.append(message.unpack(MatchResult)))
+    (stored,) = world.until(lambda: results)
+    assert (stored.result, stored.players) == (score, {ada.player.id: "Ada", bob.player.id: "Bob"})
+
+
+def test_each_way_of_being_kept_out_has_its_own_refusal_and_costs_no_seat(world):
+    ada, bob, eve = world.players(3)
+    hosts, guests = world.room_of(ada, bob, capacity=2)
+    own = world.wait(eve.create_room("Mine"))
+    assert world.refusal(eve.join(hosts.id)) is Refusal.ROOM_FULL
+    assert world.refusal(eve.join("ZZZZZZ")) is Refusal.NOT_FOUND
+    assert world.refusal(eve.join("*")) is Refusal.NOT_FOUND
+    assert world.refusal(guests.kick(ada.player.id)) is Refusal.NOT_HOST
+    assert world.refusal(guests.lock(True)) is Refusal.NOT_HOST
+
+    closed, left = record(guests, "on_closed"), record(hosts, "on_player_left")
+    world.wait(hosts.kick(bob.player.id))
+    assert world.until(lambda: closed) == [("on_closed", LeaveReason.KICKED)]
+    assert (left, bob.room) == ([("on_player_left", bob.player, LeaveReason.KICKED)], None)
+    assert world.refusal(bob.join(hosts.code)) is Refusal.KICKED
+    assert world.refusal(guests.say("still here?")) is Refusal.NOT_IN_ROOM
+    assert world.refusal(guests.set_ready(True)) is Refusal.NOT_IN_ROOM
+
+    world.wait(hosts.lock(True))
+    assert world.refusal(eve.join(hosts.code)) is Refusal.LOCKED
+    world.wait_all([hosts.lock(False), hosts.set_ready(True), hosts.start()])
+    assert world.refusal(eve.join(hosts.code)) is Refusal.WRONG_PHASE
+    assert (eve.room, own.phase) == (own, Phase.WAITING)
+
+
+def test_a_new_seat_gives_up_the_old_the_host_moves_on_and_an_empty_room_goes(world):
+    ada, bob, cy = world.players(3)
+    first, second, third = world.room_of(ada, bob, cy)
+    closed = record(first, "on_closed")
+    world.wait(ada.create_room("Elsewhere", private=True))
+    assert closed == [("on_closed", LeaveReason.LEFT)]
+    world.until(lambda: second.is_host and third.host == bob.player)
+    world.wait_all([second.leave(), third.leave(), third.leave()])
+    assert (bob.room, third.phase) == (None, Phase.CLOSED)
+    assert world.refusal(bob.join(first.code)) is Refusal.NOT_FOUND
+
+
+def test_properties_merge_and_are_copied_when_called(world):
+    ada, bob = world.players(2)
+    hosts, guests = world.room_of(ada, bob, properties={"map": "moon", "laps": 3})
+    seen_by_host = hosts.players[1]
+    changes = {"laps": None, "teams": ["red"]}
+    operations = [guests.set_properties(changes), guests.set_player_properties({"hat": "top"})]
+    changes["teams"].append("too late")
+    world.wait_all(operations)
+    world.until(lambda: seen_by_host.properties == {"hat": "top"})
+    assert hosts.properties == {"map": "moon", "teams": ["red"]}
+
+
+def test_the_list_is_live_filtered_and_hides_private_rooms(world):
+    ada, bob, cy, watcher = world.players(4)
+    changes = record(watcher, "on_rooms_changed")
+    world.wait(ada.create_room("Full", capacity=1, properties={"mode": "duel"}))
+    world.wait(bob.create_room("Secret", private=True, properties={"mode": "duel"}))
+    world.wait(cy.create_room("Open", properties={"mode": "race"}))
+    world.until(
+        lambda: [(room.name, room.joinable) for room in watcher.rooms] == [("Open", True), ("Full", False)]
+    )
+    assert changes
+    watcher.filter_rooms(properties={"mode": "duel"})
+    world.until(lambda: [room.name for room in watcher.rooms] == ["Full"])
+    watcher.filter_rooms(joinable=True)
+    world.until(lambda: [room.host_name for room in watcher.rooms] == [cy.name])
+    world.wait(cy.room.leave())
+    world.until(lambda: not watcher.rooms)
+
+
+def test_sixteen_players_race_through_two_services(make_world):
+    world = make_world(services=2)
+    host, *racers = world.players(17)
+    room = world.wait(host.create_room("Four free seats", capacity=5, private=True))
+    results = [
+        world.result(joining) for joining in [racer.join(room.code, lambda _: None) for racer in racers]
+    ]
+    assert Counter(result.error and result.error.refusal for result in results) == {
+        None: 4,
+        Refusal.ROOM_FULL: 12,
+    }
+    world.until(lambda: len(room.players) == 5)
+
+    for mode in ("first", "second", "third"):
+        rooms = world.wait_all([racer.quick_match(properties={"mode": mode}) for racer in racers])
+        assert sorted(Counter(each.id for each in rooms).values()) == [4, 4, 4, 4]
+        world.until(lambda rooms=rooms: all(len(each.players) == 4 for each in rooms))
+    assert all(service.nats.stats.messages_out > 100 for service in world.services)
+
+
+def test_quick_match_fills_the_fullest_room_that_fits_and_never_one_that_would_refuse(world):
+    ada, bob, cy, dee, eve = world.players(5)
+    world.wait(ada.create_room("Emptier", properties={"mode": "duel"}))
+    fuller, _ = world.room_of(bob, cy, properties={"mode": "duel", "map": "moon"})
+    assert world.wait(eve.quick_match(properties={"mode": "race"})).properties == {"mode": "race"}
+    assert world.wait(dee.quick_match(properties={"mode": "duel"})).id == fuller.id
+    assert world.wait(dee.quick_match()) is dee.room
+    world.wait(fuller.kick(dee.player.id))
+    assert world.wait(dee.quick_match(properties={"mode": "duel"})).name == "Emptier"
+    assert world.wait(eve.quick_match(capacity=2)).capacity == 2
+
+
+def test_past_a_limit_that_player_alone_is_refused(make_world):
+    world = make_world(max_players=2, max_rooms=1, name_length=5, property_size=50, result_size=10)
+    assert world.refusal(world.client("Too long").connect()) is Refusal.TOO_LARGE
+    assert world.refusal(world.client("\u202e ").connect()) is Refusal.INVALID
+    ada, bob = world.player("Ada"), world.player("Bob")
+    assert world.refusal(world.client("Cy").connect()) is Refusal.LOBBY_FULL
+    assert ada.limits.name_length == 5
+    assert world.refusal(ada.create_room("x" * 41)) is Refusal.TOO_LARGE
+    assert world.refusal(ada.create_room("Big", capacity=17)) is Refusal.TOO_LARGE
+    room = world.wait(ada.create_room("Only", capacity=1))
+    assert world.refusal(bob.quick_match()) is Refusal.LOBBY_FULL
+    assert world.refusal(room.set_properties({"a": "x" * 50})) is Refusal.TOO_LARGE
+    assert world.refusal(room.set_player_properties({"a": bytes(10**6)})) is Refusal.TOO_LARGE
+    assert world.refusal(room.say("x" * 301)) is Refusal.TOO_LARGE
+    assert world.refusal(room.say("é" * 10**7)) is Refusal.TOO_LARGE
+    world.wait_all([room.set_ready(), room.start()])
+    assert world.refusal(room.finish("x" * 10)) is Refusal.TOO_LARGE
+    assert world.wait(room.say("é" * 300)).text == "é" * 300
+
+
+def test_mistakes_in_the_calling_code_raise_at_once(world):
+    ada = world.player("Ada")
+    room = world.wait(ada.quick_match())
+    for mistake in (
+        lambda: ada.create_room(None),
+        lambda: ada.create_room("Arena", capacity="4"),
+        lambda: ada.quick_match(properties={1: 2}),
+        lambda: ada.say("hello", to="Bob"),
+        lambda: room.set_ready("yes"),
+        lambda: room.set_properties({"when": object()}),
+        lambda: room.send("a.b", b""),
+        lambda: room.receive("*", print),
+        lambda: room.receive("move", lambda message: None),
+        lambda: room.push_handlers(on_chatt=print),
+    ):
+        with pytest.raises(InvalidParameterError):
+            mistake()
+
+
+def test_failures_before_the_lobby_is_there_say_what_is_missing(make_world):
+    world = make_world(services=0)
+    ada = world.client("Ada")
+    assert "connect()" in world.result(ada.quick_match()).error.message
+    error = world.result(ada.connect(timeout=1)).error
+    assert (error.refusal, error.code) == (Refusal.UNAVAILABLE, ErrorCode.NO_RESPONDERS)
+    assert "natsgame lobby" in error.message
+    connecting, matching = ada.connect(), ada.quick_match()
+    world.service()
+    assert world.wait(matching).host == world.wait(connecting)
+
+
+def test_a_subsystem_that_the_game_connected_first_becomes_the_players(make_world):
+    world = make_world()
+    ada = world.client("Ada")
+    world.wait(ada.nats.connect())
+    world.wait_all([ada.connect(), ada.connect()])
+    assert world.wait(ada.quick_match()).is_host
+
+
+def test_a_change_in_one_room_sends_nothing_to_players_outside_it(make_world):
+    world = make_world(services=2)
+    ada, bob, seated, browsing = world.players(4)
+    hosts, _ = world.room_of(ada, bob)
+    world.wait(seated.create_room("Elsewhere"))
+    spy, subjects = world.insider(), []
+    for pattern in ("lobby.to.*", "lobby.all"):
+        spy.subscribe(pattern, lambda message: subjects.append(message.subject))
+    world.wait(spy.flush())
+    world.wait_all([hosts.set_ready(), hosts.say("hello"), hosts.lock()])
+    world.until(lambda: len(subjects) >= 6)
+    world.wait(spy.flush())
+    assert Counter(subjects) == {f"lobby.to.{player.id}": 3 for player in hosts.players}
+    assert browsing.room is None
