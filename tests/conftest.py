@@ -11,10 +11,10 @@ from tests.support.display import PROGRAMS, VirtualDisplay
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated_environment():
-    """Keep the developer's own server and login out of every test, and out of the programs it starts."""
+    """Keep the developer's own server, login and options out of every test and the programs it starts."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("NATS_", "NATSGAME_")) and name != "NATS_SERVER_BIN":
+            if name.startswith(("NATS_", "NATSGAME_", "PYTEST_ADDOPTS")) and name != "NATS_SERVER_BIN":
                 patch.delenv(name)
         yield
 
