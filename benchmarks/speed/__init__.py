@@ -1,0 +1,1 @@
+"""CPU per operation, beside other NATS clients in the same run."""
