@@ -26,7 +26,7 @@ _WHITE, _GREY, _BLUE, _RED = (240, 240, 240), (160, 165, 180), (92, 200, 255), (
 class Overlay:
     """Shows the state, round trip, rates, queue, drops and tick cost of a subsystem over a window.
 
-    `Overlay(window)` is all that a game needs: the window keeps it alive, it draws after `on_draw`, and F3
+    `Overlay(window)` is all that a game needs: the window keeps it alive, it draws over each frame, and F3
     hides and shows it. `nats` defaults to `get_subsystem()`. `key` is another pyglet key symbol, or `None`
     to leave toggling to the game, through `visible`. While hidden it measures and draws nothing.
     """
@@ -44,15 +44,20 @@ class Overlay:
         self._nats = nats or natsgame.get_subsystem()
         self._panel: _Panel | None = None
 
-        # Plain functions, because pyglet holds methods weakly.
-        def on_refresh(dt: float) -> None:
-            self._draw()
+        flip = window.flip
 
+        def draw_and_flip() -> None:
+            self._draw()
+            flip()
+
+        # A plain function, because pyglet holds methods weakly.
         def on_key_press(symbol: int, modifiers: int) -> None:
             if symbol == key:
                 self.visible = not self.visible
 
-        window.push_handlers(on_refresh, on_key_press)
+        # Just before the flip is after the game's drawing, whichever event or loop the game draws in.
+        vars(window)["flip"] = draw_and_flip
+        window.push_handlers(on_key_press)
         # `@window.event` writes into the top set of handlers, and would replace ours.
         window.push_handlers()
 
