@@ -11,7 +11,7 @@ import pyglet.clock
 
 from natsgame.core.connection import Connection, ConnectionState
 from natsgame.core.events import EventSource
-from natsgame.core.frames import Perishable, encode_subject, publish_frame, subjects
+from natsgame.core.frames import Perishable, publish_frame, subjects
 from natsgame.core.headers import HeadersLike, header_block, header_lines
 from natsgame.core.message import Message
 from natsgame.core.operation import Callback, Operation
@@ -211,14 +211,11 @@ class Subsystem(EventSource):
         While (re)connecting it is held, in order; `hold=False` drops it instead, which suits positions.
         `False` if the buffer is full, it is too large, or after `disconnect`; `on_error` says which.
         """
-        try:
-            address = subjects[subject]
-        except (KeyError, TypeError):
-            address = b""
+        address = subjects[subject] if type(subject) is str else check_subject(subject).encode()
         if type(data) is not bytes:
             data = encode(data)
         outbox = self._outbox
-        if address and headers is None and reply is None and hold:
+        if headers is None and reply is None and hold:
             # `publish_frame` and `Outbox.put` in line: the two calls would cost a third of a publish.
             frame = b"PUB %b %d\r\n%b\r\n" % (address, len(data), data)
             size = len(frame) + outbox.size
@@ -229,10 +226,9 @@ class Subsystem(EventSource):
             if not outbox.is_awake:
                 outbox.wake()
             return True
-        address = address or subjects.learn(subject)
-        if reply is not None:
-            address += b" " + check_subject(reply, what="reply subject").encode()
-        frame = publish_frame(address, b"" if headers is None else header_block(header_lines(headers)), data)
+        block = b"" if headers is None else header_block(header_lines(headers))
+        reply_to = b"" if reply is None else check_subject(reply, what="reply subject").encode()
+        frame = publish_frame(address, block, data, reply_to)
         if hold:
             return outbox.publish(frame)
         with self._runtime.lock:
@@ -296,7 +292,7 @@ class Subsystem(EventSource):
     ) -> Operation[Message]:
         """Send a message and take the first reply. `NO_RESPONDERS` at once if nothing subscribes."""
         runtime, requests = self._runtime, self._connection.requests
-        address = encode_subject(subject)
+        address = subjects[subject] if type(subject) is str else check_subject(subject).encode()
         if callable(data):
             return self.request(subject, b"", data, headers=headers, timeout=timeout)
         payload = data if type(data) is bytes else encode(data)

@@ -20,61 +20,59 @@ Slot: TypeAlias = "dict[Operation[Any], None]"
 
 # Operations that end within the same 2 ms share a slot, so that filing one is a dict insert, and one that
 # finishes leaves at once instead of sitting in a heap until its deadline.
-_SLOTS_PER_SECOND = 500
-_FOREVER = 10 * 365 * 24 * 3600.0
+SLOT_WIDTH = 0.002
 
 
-class Deadlines:
-    """Calls `_expire` on each operation that is still in its slot when the slot's time comes."""
+class Deadlines(dict[float, Slot]):
+    """The slots, by `deadline // SLOT_WIDTH` on `perf_counter`. Looking one up opens it.
+
+    An operation adds itself to its slot, and removes itself. If it is still there when the slot's time is
+    over, its `_expire` is called.
+    """
 
     def __init__(self, io: IoThread) -> None:
         self._io = io
-        self._slots: dict[int, Slot] = {}
-        self._order: list[int] = []
+        self._order: list[float] = []
         self._never: Slot = {}
         self._sweep_at = 64
         self._timer: TimerHandle | None = None
-        self._armed_for: float = math.inf
+        self._armed_for = math.inf
 
-    def slot(self, seconds: float) -> Slot:
-        """The slot for `seconds` from now. An operation adds itself to it, and removes itself."""
-        if seconds > _FOREVER:
+    def __missing__(self, key: float) -> Slot:
+        if not math.isfinite(key):
             return self._never
-        key = int((perf_counter() + seconds) * _SLOTS_PER_SECOND) + 1
-        slot = self._slots.get(key)
-        return self._open(key) if slot is None else slot
-
-    def operations(self) -> "Iterator[tuple[float, Operation[Any]]]":
-        """Every unfinished operation, with its deadline on `perf_counter`."""
-        for key, slot in self._slots.items():
-            yield from ((key / _SLOTS_PER_SECOND, operation) for operation in slot)
-        yield from ((math.inf, operation) for operation in self._never)
-
-    def _open(self, key: int) -> Slot:
-        if len(self._slots) > self._sweep_at:
-            self._slots = {key: slot for key, slot in self._slots.items() if slot}
-            self._order = sorted(self._slots)
-            self._sweep_at = 2 * len(self._slots) + 64
-        slot = self._slots[key] = {}
+        if len(self) > self._sweep_at:
+            for empty in [key for key, slot in self.items() if not slot]:
+                del self[empty]
+            self._order = sorted(self)
+            self._sweep_at = 2 * len(self) + 64
+        slot = self[key] = {}
         heapq.heappush(self._order, key)
         if key < self._armed_for:
             self._armed_for = key
             self._io.post(self._arm)
         return slot
 
+    def operations(self) -> "Iterator[tuple[float, Operation[Any]]]":
+        """Every unfinished operation, with its deadline."""
+        for key, slot in [*self.items(), (math.inf, self._never)]:
+            yield from ((key * SLOT_WIDTH, operation) for operation in slot)
+
     def _arm(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         if self._armed_for < math.inf:
-            delay = self._armed_for / _SLOTS_PER_SECOND - perf_counter()
+            delay = (self._armed_for + 1) * SLOT_WIDTH - perf_counter()
             self._timer = self._io.call_later(delay, self._expire_due)
 
     def _expire_due(self) -> None:
-        now = perf_counter() * _SLOTS_PER_SECOND
-        while self._order and (self._order[0] <= now or not self._slots[self._order[0]]):
-            slot = self._slots.pop(heapq.heappop(self._order))
-            for operation in list(slot):
-                if operation in slot:
-                    operation._expire()
-        self._armed_for = self._order[0] if self._order else math.inf
-        self._arm()
+        now = perf_counter() // SLOT_WIDTH
+        try:
+            while self._order and (self._order[0] < now or not self[self._order[0]]):
+                slot = self.pop(heapq.heappop(self._order))
+                for operation in list(slot):
+                    if operation in slot:
+                        operation._expire()
+        finally:
+            self._armed_for = self._order[0] if self._order else math.inf
+            self._arm()

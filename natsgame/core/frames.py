@@ -18,16 +18,16 @@ PONG = Perishable(b"PONG\r\n")
 class SubjectCache(dict[str, bytes]):
     """Checks and encodes a subject once, since games use the same few over and over.
 
-    Look a text up with `[]`, and fall back to `learn`, which also explains what is wrong with it.
+    Looking up a bad one raises `InvalidParameterError`. Look up only a `str`: a list would be a `TypeError`.
     """
 
     _MOST = 32_768
 
-    def __init__(self, encode: Callable[[str], bytes]) -> None:
-        self._encode = encode
+    def __init__(self, check: Callable[[str], str]) -> None:
+        self._check = check
 
-    def learn(self, text: str) -> bytes:
-        encoded = self._encode(text)
+    def __missing__(self, text: str) -> bytes:
+        encoded = self._check(text).encode()
         if len(self) >= self._MOST:
             self.clear()
         if len(encoded) < 256:
@@ -35,24 +35,15 @@ class SubjectCache(dict[str, bytes]):
         return encoded
 
 
-subjects = SubjectCache(lambda subject: check_subject(subject).encode())
+subjects = SubjectCache(check_subject)
 
 
-def encode_subject(subject: str) -> bytes:
-    """`subject` as bytes. Raises `InvalidParameterError` if it cannot be published to."""
-    try:
-        return subjects[subject]
-    except (KeyError, TypeError):
-        pass
-    return subjects.learn(subject)
-
-
-def publish_frame(address: bytes, headers: bytes, payload: bytes) -> bytes:
-    """`address` is the subject, and then a space and the reply subject if there is one."""
+def publish_frame(subject: bytes, headers: bytes, payload: bytes, reply: bytes = b"") -> bytes:
+    """A `PUB` or an `HPUB`. The server reads the two spaces around an empty `reply` as one."""
     if not headers:
-        return b"PUB %b %d\r\n%b\r\n" % (address, len(payload), payload)
+        return b"PUB %b %b %d\r\n%b\r\n" % (subject, reply, len(payload), payload)
     size = len(headers)
-    return b"HPUB %b %d %d\r\n%b%b\r\n" % (address, size, size + len(payload), headers, payload)
+    return b"HPUB %b %b %d %d\r\n%b%b\r\n" % (subject, reply, size, size + len(payload), headers, payload)
 
 
 def describe_publish(frame: bytes) -> tuple[bytes, int]:

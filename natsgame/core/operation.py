@@ -6,10 +6,12 @@ the steps of our own.
 """
 
 from collections.abc import Callable, Generator
+from time import perf_counter
 from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
+from natsgame.core.deadlines import SLOT_WIDTH
 from natsgame.core.subjects import quoted
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 
@@ -56,7 +58,17 @@ class Side(Protocol):
 class Operation(Generic[T]):
     """Something that was started and ends exactly once. Inside `spawn`, `await` gives its value or raises."""
 
-    __slots__ = ("_callback", "_outcome", "_result", "_runtime", "_sent", "_side", "_slot", "_waiters")
+    __slots__ = (
+        "_callback",
+        "_outcome",
+        "_result",
+        "_runtime",
+        "_sent",
+        "_side",
+        "_slot",
+        "_started",
+        "_waiters",
+    )
 
     def __init__(self, runtime: "Runtime", side: Side, callback: Callback[T] | None, timeout: float) -> None:
         """The caller holds the lock."""
@@ -72,8 +84,9 @@ class Operation(Generic[T]):
         self._result: Result[T] | None = None
         self._waiters: tuple[Callable[[Operation[T]], object], ...] = ()
         self._sent = False
-        self._slot = runtime.deadlines.slot(timeout)
-        self._slot[self] = None
+        self._started = now = perf_counter()
+        self._slot = slot = runtime.deadlines[(now + timeout) // SLOT_WIDTH]
+        slot[self] = None
 
     @property
     def done(self) -> bool:
@@ -144,7 +157,7 @@ class Operation(Generic[T]):
 
     def _set_deadline(self, timeout: float) -> None:
         del self._slot[self]
-        self._slot = self._runtime.deadlines.slot(timeout)
+        self._slot = self._runtime.deadlines[(perf_counter() + timeout) // SLOT_WIDTH]
         self._slot[self] = None
 
     # What follows is for subclasses to refine. All of it runs under the lock.

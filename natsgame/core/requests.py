@@ -55,7 +55,7 @@ class Request(Operation[T]):
         requests = self._requests
         requests.serial += 1
         self._reply = reply = b"%b%d" % (inbox or requests.inbox, requests.serial)
-        frame = publish_frame(b"%b %b" % (self._subject, reply), self._headers, self._payload)
+        frame = publish_frame(self._subject, self._headers, self._payload, reply)
         requests.waiting[reply] = self
         if requests.inbox_denied:
             requests.deny_inbox()
@@ -64,10 +64,12 @@ class Request(Operation[T]):
         else:
             self._fail(error)
 
+    def _fail(self, error: NatsError) -> None:
+        self._requests.forget(self)
+        super()._fail(error)
+
     def _release(self) -> None:
         self._payload = b""
-        if self._outcome is not None and self._outcome.error is not None:
-            self._requests.forget(self)
 
     def _describe(self) -> str:
         return f"The request to {quoted(self._subject.decode())}"

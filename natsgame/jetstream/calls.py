@@ -3,7 +3,6 @@
 State here is guarded by the I/O thread's lock.
 """
 
-import itertools
 from operator import attrgetter
 from time import perf_counter
 from typing import Any, TypeVar
@@ -18,8 +17,6 @@ from natsgame.jetstream.api import RETRY_PAUSE, Api, Turns, timeout_error
 from natsgame.jetstream.ordering import ALONE, READ, WRITE, Gate, KeyGates, Mode
 
 T = TypeVar("T")
-
-_serials = itertools.count()
 
 
 class Line:
@@ -52,7 +49,7 @@ class Line:
             while self.stalled:
                 if not self.api.is_open:
                     await self._await_jetstream()
-                elif not (first := min(self.stalled, key=_serial))._bounced or await self._gets_through(
+                elif not (first := min(self.stalled, key=_when_made))._bounced or await self._gets_through(
                     first
                 ):
                     self._send_all()
@@ -91,14 +88,14 @@ class Line:
 
     def _send_all(self) -> None:
         # A call that fails here lets others through their gates. They must not overtake the rest.
-        calls, self.stalled = sorted(self.stalled, key=_serial), {}
+        calls, self.stalled = sorted(self.stalled, key=_when_made), {}
         for call in calls:
             if call._outcome is None:
                 call._bounced = False
                 call._transmit()
 
 
-_serial = attrgetter("_serial")
+_when_made = attrgetter("_started")
 
 
 class Lines(dict[str, Line]):
@@ -130,7 +127,7 @@ class Lines(dict[str, Line]):
 class Call(Request[T]):
     """One request on a line. A subclass reads the reply, and may `_bounce` if it says to try again."""
 
-    __slots__ = ("_blocked", "_bounced", "_deadline", "_gates", "_in_doubt", "_line", "_serial")
+    __slots__ = ("_blocked", "_bounced", "_gates", "_in_doubt", "_line", "_timeout")
 
     def __init__(
         self,
@@ -145,9 +142,8 @@ class Call(Request[T]):
         # It looks up after a second, to see whether it is being ignored.
         first_look = timeout if timeout < 1.0 else 1.0
         Request.__init__(self, line.api.requests, side, callback, first_look, subject, headers, payload)
-        self._deadline = perf_counter() + timeout
+        self._timeout = timeout
         self._line = line
-        self._serial = next(_serials)
         self._gates: tuple[Gate, ...] = ()
         self._blocked = 0
         self._bounced = self._in_doubt = False
@@ -157,12 +153,7 @@ class Call(Request[T]):
         line = self._line
         gate = line.gate
         gate.enter(self, mode)
-        if key:
-            key_gate = line.key_gates[key]
-            key_gate.enter(self, key_mode)
-            self._gates = gate, key_gate
-        else:
-            self._gates = (gate,)
+        self._gates = (gate, line.key_gates.enter(key, self, key_mode)) if key else (gate,)
         if not self._blocked:
             self._begin()
         elif len(gate.waiting or ()) > MAX_WAITING:
@@ -199,7 +190,7 @@ class Call(Request[T]):
             super()._on_lost(reason)
 
     def _expire(self) -> None:
-        left = self._deadline - perf_counter()
+        left = self._time_left()
         if left <= 0:
             super()._expire()
             return
@@ -209,8 +200,9 @@ class Call(Request[T]):
             return
         if self._is_repeatable() and api.may_drop_requests:
             self._in_doubt = True
-            address = b"%b %b" % (self._subject, self._reply)
-            api.outbox.put(Perishable(publish_frame(address, self._headers, self._payload)))
+            api.outbox.put(
+                Perishable(publish_frame(self._subject, self._headers, self._payload, self._reply))
+            )
         elif not self._line.stream:
             # Probably no stream stores its subject, so the calls behind it do not depend on it.
             api.usher.leave(self)
@@ -221,8 +213,11 @@ class Call(Request[T]):
             line.stalled.pop(self, None)
             if self is line.probe:
                 line.probe_ended.notify()
-        Request._release(self)
+        self._payload = b""
         line.api.usher.leave(self)
+
+    def _time_left(self) -> float:
+        return max(self._started + self._timeout - perf_counter(), 0)
 
     def _has_left(self) -> bool:
         return self._sent or self._in_doubt

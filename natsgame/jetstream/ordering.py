@@ -10,6 +10,8 @@ from collections import OrderedDict, deque
 from enum import Enum, auto
 from typing import Protocol
 
+import msgspec
+
 # The server turns requests away when about 10,000 are queued at one stream, or at its API.
 MAX_IN_FLIGHT = 2048
 
@@ -35,39 +37,35 @@ class Gated(Protocol):
     def _begin(self) -> None: ...
 
 
-class Gate:
+class Gate(msgspec.Struct, eq=False, gc=False):
     """A first-come, first-served lock with modes. One with a `home` is listed there while it is in use."""
 
-    __slots__ = ("home", "key", "mode", "running", "waiting")
-
-    def __init__(self, home: "dict[bytes, Gate] | None" = None, key: bytes = b"") -> None:
-        self.home = home
-        self.key = key
-        self.mode = ALONE
-        self.running = 0
-        self.waiting: OrderedDict[Gated, Mode] | None = None
+    home: "dict[bytes, Gate] | None" = None
+    key: bytes = b""
+    mode: Mode = ALONE
+    running: int = 0
+    waiting: OrderedDict[Gated, Mode] | None = None
 
     def enter(self, call: Gated, mode: Mode) -> None:
-        if not self.waiting and (not self.running or self._can_join(mode)):
-            self.mode = mode
-            self.running += 1
-            return
-        if self.waiting is None:
-            self.waiting = OrderedDict()
-        self.waiting[call] = mode
-        call._blocked += 1
+        if self.waiting or not self._lets_in(mode):
+            if self.waiting is None:
+                self.waiting = OrderedDict()
+            self.waiting[call] = mode
+            call._blocked += 1
 
-    def _can_join(self, mode: Mode) -> bool:
-        return mode is self.mode and mode is not ALONE and self.running < MAX_IN_FLIGHT
+    def _lets_in(self, mode: Mode) -> bool:
+        if self.running and (mode is not self.mode or mode is ALONE or self.running >= MAX_IN_FLIGHT):
+            return False
+        self.mode = mode
+        self.running += 1
+        return True
 
     def _admit(self, admitted: deque[Gated]) -> None:
         while self.waiting:
             call, mode = next(iter(self.waiting.items()))
-            if self.running and not self._can_join(mode):
+            if not self._lets_in(mode):
                 return
             del self.waiting[call]
-            self.mode = mode
-            self.running += 1
             call._blocked -= 1
             if not call._blocked:
                 admitted.append(call)
@@ -78,6 +76,15 @@ class KeyGates(dict[bytes, Gate]):
 
     def __missing__(self, key: bytes) -> Gate:
         gate = self[key] = Gate(self, key)
+        return gate
+
+    def enter(self, key: bytes, call: Gated, mode: Mode) -> Gate:
+        """`self[key].enter(call, mode)`, in a third of the time for a key that is not in use."""
+        if key in self:
+            gate = self[key]
+            gate.enter(call, mode)
+        else:
+            gate = self[key] = Gate(self, key, mode, 1)
         return gate
 
 

@@ -1,11 +1,11 @@
 """The Publisher manager."""
 
-from natsgame.core.frames import encode_subject
+from natsgame.core.frames import subjects
 from natsgame.core.headers import HeadersLike, header_block, header_lines
 from natsgame.core.operation import Callback, Operation
 from natsgame.core.payload import Payload, encode
 from natsgame.core.runtime import check_count
-from natsgame.core.subjects import check_name, quoted
+from natsgame.core.subjects import check_name, check_subject, quoted
 from natsgame.errors import InvalidParameterError
 from natsgame.jetstream.manager import Manager
 from natsgame.jetstream.writes import PubAck, Publish
@@ -35,7 +35,7 @@ class Publisher(Manager):
         `STREAM_NOT_FOUND` if no stream has the subject, `LIMIT_EXCEEDED` if the stream refuses it, and
         `CONFLICT` if something `expected_` is not so.
         """
-        address = encode_subject(subject)
+        address = subjects[subject] if type(subject) is str else check_subject(subject).encode()
         payload = data if type(data) is bytes else encode(data)
         lines = b"" if headers is None else header_lines(headers)
         if msg_id is not None:

@@ -1,7 +1,6 @@
 """An acknowledged write, to a stream or a bucket. It runs under the I/O thread's lock."""
 
 import re
-from time import perf_counter
 from typing import Generic, TypeVar
 
 import msgspec
@@ -59,7 +58,7 @@ class Write(Call[T], Generic[T]):
             error = refusal.to_error(self._describe())
             error.details = {"subject": self._subject.decode()}
             if error.code is ErrorCode.CONFLICT and self._in_doubt:
-                time_left = max(self._deadline - perf_counter(), 0)
+                time_left = self._time_left()
                 self._runtime.background(
                     self._settle_doubt(ack.stream or self._line.stream), ignore, time_left
                 )

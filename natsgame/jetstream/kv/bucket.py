@@ -24,7 +24,7 @@ from natsgame.units import Duration
 
 T = TypeVar("T")
 
-_keys = SubjectCache(lambda key: check_key(key).encode())
+_keys = SubjectCache(check_key)
 
 
 class Bucket:
@@ -206,11 +206,7 @@ class Bucket:
         return f"<Bucket {self.name!r}>"
 
     def _subject(self, key: str) -> bytes:
-        try:
-            return self._prefix + _keys[key]
-        except (KeyError, TypeError):
-            pass
-        return self._prefix + _keys.learn(key)
+        return self._prefix + (_keys[key] if type(key) is str else check_key(key).encode())
 
     def _alone(
         self,
