@@ -45,7 +45,6 @@ class Ticker:
         try:
             self.has_ticked = self._outbox.may_write_directly = True
             if not self._game.has_work:
-                self.last_cost = 0.0
                 return 0
             self._thread = threading.get_ident()
             start = perf_counter()
