@@ -79,6 +79,10 @@ class Progress:
 
     def advance(self, position: int) -> None:
         """Move on, waking those who waited for it."""
+        if position < self.position:
+            raise NatsError(
+                ErrorCode.STREAM_NOT_FOUND, "One of the lobby's streams was deleted and made again."
+            )
         self.position = position
         while self._waiting and self._waiting[0][0] <= position:
             heapq.heappop(self._waiting)[2].succeed(None)

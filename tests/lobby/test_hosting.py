@@ -1,7 +1,9 @@
 """`natsgame server --public` and `natsgame lobby`, as an operator runs them."""
 
+import json
 import os
 import re
+import shutil
 import socket
 import ssl
 import tomllib
@@ -14,10 +16,10 @@ from natsgame import ErrorCode, NatsError, Settings
 from natsgame.cli import main, public
 from natsgame.devtools import find_server, server_version
 from natsgame.devtools.ports import ReservedPort
-from natsgame.lobby import LobbyClient, load_settings
+from natsgame.lobby import LobbyClient, LobbyService, load_settings
 from natsgame.lobby.hosting import logins
-from tests.lobby.public import Command, prepare, public_lobby, skip_without_auth_callout  # noqa: F401
-from tests.lobby.world import record
+from tests.lobby.public import Command, prepare, public_lobby, public_server, skip_without_auth_callout  # noqa: F401
+from tests.lobby.world import Conversation, record
 
 
 @pytest.fixture
@@ -202,6 +204,45 @@ def test_logins_are_found_only_when_asked_for_and_only_for_that_server(tmp_path,
     monkeypatch.setenv("NATSGAME_LOGINS", str(tmp_path / "public"))
     assert load_settings("service", shipped).servers == shipped.servers
     assert load_settings("service", shipped).credentials.nkey_file.name == "service.nk"
+
+
+@pytest.mark.slow
+def test_a_cluster_with_two_services_carries_on_when_a_node_dies(make_world, request, tmp_path):
+    routes = [ReservedPort() for _ in range(3)]
+    request.addfinalizer(lambda: [route.release() for route in routes])
+
+    def options(number):
+        keys = tmp_path / ("server" if number == 0 else f"node{number}") / "public"
+        tls = {
+            "cert_file": str(keys / "server.pem"),
+            "key_file": str(keys / "server.pem"),
+            "ca_file": str(keys / "ca.pem"),
+        }
+        urls = [f"nats://127.0.0.1:{route.number}" for route in routes]
+        cluster = {"name": "game", "listen": f"127.0.0.1:{routes[number].number}", "routes": urls, "tls": tls}
+        (file := tmp_path / f"{number}.conf").write_text(
+            f"server_name: n{number}\ncluster {json.dumps(cluster, indent=2)}"
+        )
+        return "--include", file
+
+    world = make_world(services=0, public=True, options=options(0), replicas=3)
+    nodes = [world.server]
+    for number in (1, 2):
+        shutil.copytree(world.keys, tmp_path / f"node{number}" / "public")
+        nodes.append(public_server(tmp_path / f"node{number}", *options(number)).start())
+        request.addfinalizer(nodes[-1].close)
+    on = [world.settings.replace(servers=[node.url.replace("nats:", "tls:")]) for node in nodes]
+    for settings in on[:2]:
+        world.service(settings=load_settings("service", settings))
+    clients = [world.player(f"On node {number}", settings=settings) for number, settings in enumerate(on)]
+    talk = Conversation(world, world.room_of(*clients))
+    talk.go_on()
+    nodes[0].kill()
+    talk.end_and_check()
+    operator = LobbyService(world.subsystem(load_settings("service", on[1])))
+    refused = record(clients[2], "on_refused")  # Their node has no service of its own.
+    world.wait(operator.ban(clients[2].player.id))
+    world.until(lambda: refused and clients[2].nats.state == "disconnected")
 
 
 def test_the_operators_commands(world, monkeypatch, capsys):

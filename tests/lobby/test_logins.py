@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from natsgame import BucketConfig, ErrorCode
+from natsgame import BucketConfig, ErrorCode, NatsError
 from natsgame.lobby import LeaveReason, LobbyService, Refusal, files, protocol, subjects
 from natsgame.lobby.settings import MAX_PAYLOAD
 from tests.lobby.plain_client import Closed
@@ -23,10 +23,11 @@ def test_with_no_login_or_no_tls_nothing_can_be_read_or_written(make_world):
         {"user": "ada"},
         {"nkey": "é", "sig": "!"},
         {"nkey": service_key},
-        {"user": service_key, "pass": "x"},
     ):
         with pytest.raises(Closed, match="Authorization Violation"):
             world.plain_client(login=login)
+    with suppress(Closed):  # Some servers ask the service about this one, which admits it with no rights.
+        assert world.plain_client(login={"user": service_key, "pass": "x"}).request("$JS.API.INFO") is None
     with socket.create_connection(("127.0.0.1", world.server.port), timeout=20) as plain:
         plain.sendall(b"CONNECT {}\r\nSUB > 1\r\nPING\r\n")
         with suppress(ConnectionError), plain.makefile("rb") as reader:
@@ -129,7 +130,7 @@ def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(mak
     def flood():
         with suppress(Closed):
             eve.publish(
-                subjects.commands(eve.id), request, reply=f"{subjects.inbox(eve.id)}.1", times=100_000
+                subjects.commands(eve.id), request, reply=f"{subjects.inbox(eve.id)}.flood", times=100_000
             )
         eve.wait_until_closed()
         cut_off.set()
@@ -146,6 +147,26 @@ def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(mak
         protocol.decode(again.request(subjects.why_refused(eve.id)), protocol.Answer).refusal
         is Refusal.TOO_FAST
     )
+
+
+def test_a_game_that_flooded_is_back_in_its_seat_after_the_pause(make_world):
+    world = make_world(public=True, requests_per_second=20, flood_pause=0.5)
+    ada, bob = world.players(2)
+    hosts, guests = world.room_of(ada, bob)
+    heard, moves = lines_of(guests), []
+    guests.receive("move", lambda player, message: moves.append(message))
+    for _ in range(2000):
+        bob.nats.publish(subjects.heartbeats(bob.player.id))
+    world.until(lambda: bob.nats.stats.reconnects)
+    world.wait(hosts.say("meanwhile"))
+    world.until(lambda: hosts.send("move") and moves and heard)
+    assert (heard, bob.room) == (["meanwhile"], guests)
+
+
+def test_a_service_without_its_login_is_told_where_to_find_it(make_world):
+    world = make_world(public=True)
+    with pytest.raises(NatsError, match="load_settings"):
+        world.service(settings=world.settings)
 
 
 def test_a_member_who_floods_a_match_is_ignored_and_then_cut_off(make_world):

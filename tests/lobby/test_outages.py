@@ -1,16 +1,31 @@
 """Services, servers and players that are killed, frozen and restarted."""
 
+import os
+import random
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
-from natsgame import ErrorCode, NatsError
+from natsgame import BucketConfig, ErrorCode, NatsError
 from natsgame.devtools import BadNetwork
-from natsgame.lobby import RESULTS_SUBJECT, LeaveReason, LobbyService, Phase, Refusal, protocol, subjects
-from tests.lobby.world import lines_of, names, record
+from natsgame.lobby import (
+    RESULTS_SUBJECT,
+    LeaveReason,
+    LobbyError,
+    LobbyService,
+    Phase,
+    Refusal,
+    protocol,
+    subjects,
+)
+from natsgame.lobby.service.chat import Chat
+from natsgame.lobby.service.rooms import Rooms
+from tests.lobby.world import Conversation, lines_of, names, record
 from tests.support.waiting import wait_for
 
 HOST_A_ROOM = """
@@ -25,35 +40,6 @@ nats.wait(room.say("back soon"))
 print(room.code, flush=True)
 nats.run()
 """
-
-
-class Conversation:
-    """Every member says numbered lines, as fast as they are accepted."""
-
-    def __init__(self, world, rooms):
-        self.world, self.rooms = world, rooms
-        self.heard = [lines_of(room) for room in rooms]
-        self.closed = [record(room, "on_closed", "on_player_left") for room in rooms]
-        self.accepted = []
-        self._ending = False
-        self._talkers = [room._session.nats.spawn(self._talk(room)) for room in rooms]
-
-    async def _talk(self, room):
-        while not self._ending:
-            self.accepted.append((await room.say(f"{room.me.name}: {time.monotonic_ns()}", timeout=30)).text)
-
-    def go_on(self):
-        goal = len(self.accepted) + 30
-        self.world.until(lambda: len(self.accepted) >= goal, 30)
-
-    def end_and_check(self):
-        self.go_on()
-        self._ending = True
-        self.world.wait_all(self._talkers)
-        self.world.until(lambda: all(len(each) >= len(self.accepted) for each in self.heard))
-        assert sorted(self.heard[0]) == sorted(self.accepted)
-        assert self.heard == [self.heard[0]] * len(self.rooms)
-        assert not any(self.closed)
 
 
 def test_killing_a_service_in_the_middle_of_chat_loses_and_repeats_nothing(make_world):
@@ -98,20 +84,81 @@ def test_a_public_server_and_its_service_restart_in_either_order(make_world, fir
     talk.end_and_check()
 
 
+async def wander(client, chance, steps, is_over):
+    """Keep changing rooms and playing, and check that each step has applied by the time it ends."""
+    while not is_over():
+        room = await client.quick_match(properties={"mode": chance.randrange(2)})
+        assert client.room is room
+        await room.set_player_properties({"step": len(steps)})
+        await room.set_ready(True)
+        with suppress(LobbyError):
+            await room.start()
+        with suppress(LobbyError):
+            await room.finish()
+        if chance.random() < 0.3:
+            await room.leave()
+            assert client.room is None
+        steps.append(client)
+        await client.nats.sleep(0.02)
+
+
 @pytest.mark.slow
-def test_chat_survives_a_long_run_of_kills_and_freezes(make_world):
-    world = make_world(services=0)
+@pytest.mark.skipif(os.name != "posix", reason="It freezes a process with a signal.")
+def test_chat_and_rooms_survive_a_long_run_of_kills_and_freezes(make_world):
+    world = make_world(services=0, requests_per_second=10_000)
+    world.settings = world.settings.replace(request_timeout=40)
     services = [world.service_process(), world.service_process()]
-    talk = Conversation(world, world.room_of(*world.players(4)))
+    talk = Conversation(world, world.room_of(*world.players(3), private=True))
+    wanderers, steps, over = world.players(6), [], []
+    wandering = [
+        each.nats.spawn(wander(each, random.Random(n), steps, lambda: over))
+        for n, each in enumerate(wanderers)
+    ]
     for turn in range(12):
+        goal = len(steps) + 6
+        world.until(lambda goal=goal: len(steps) >= goal or any(each.done for each in wandering), 60)
         talk.go_on()
         if turn % 3 == 0:
             world.server.kill()
             world.server.start()
+        elif turn % 3 == 1:
+            services[0].process.send_signal(signal.SIGSTOP)
+            thaw_at = time.monotonic() + 2.5  # Long enough for its commands to be retried, and overtaken.
+            world.until(lambda thaw_at=thaw_at: time.monotonic() > thaw_at)
+            services[0].process.send_signal(signal.SIGCONT)
         else:
             services.pop(0).kill()
             services.append(world.command("lobby"))
+    over.append(True)
+    world.wait_all(wandering)
     talk.end_and_check()
+
+    operator = LobbyService(world.insider())
+
+    def all_agree():
+        stored = world.wait(operator.players()).items()
+        seats = [
+            (player.id, room, players) for room, players in stored for player in players if player in known
+        ]
+        return sorted(seats) == sorted(
+            (each.player.id, each.room.id, each.room.players) for each in wanderers if each.room
+        )
+
+    known = {each.player for each in wanderers}
+    world.until(all_agree)
+
+
+def test_what_a_service_stored_but_never_announced_is_caught_up_on(make_world, monkeypatch):
+    world = make_world()
+    hosts, guests = world.room_of(*world.players(2))
+    heard = lines_of(guests)
+    with monkeypatch.context() as dying:
+        dying.setattr(Rooms, "_announce", lambda *_: None)
+        dying.setattr(Chat, "_send", lambda *_: None)
+        world.wait_all([hosts.lock(), hosts.say("last words")])
+        world.services[0].close()
+    world.service()
+    world.until(lambda: guests.locked and heard == ["last words"], 10)
 
 
 def kill_a_host(world):
@@ -251,6 +298,21 @@ def test_a_server_that_has_lost_its_data_closes_the_rooms_and_chat_goes_on(world
     assert len(world.room_of(ada, bob)[0].players) == 2
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", ["LOBBY_CHAT", "KV_LOBBY_ROOMS"])
+def test_deleting_a_stream_under_running_services_starts_the_lobby_afresh(make_world, stream):
+    world = make_world(services=2)
+    ada, bob = world.players(2)
+    hosts, _ = world.room_of(ada, bob)
+    world.wait_all([hosts.say("before") for _ in range(5)])
+    world.wait(world.insider().jetstream.streams.delete(stream))
+    world.until(lambda: hosts.phase is Phase.CLOSED, 40)
+    hosts, guests = world.room_of(ada, bob)
+    heard = lines_of(guests)
+    world.wait(hosts.say("after"))
+    assert world.until(lambda: heard) == ["after"]
+
+
 def test_what_a_newer_version_stored_is_refused_and_kept(world):
     ada, kv = world.player("Ada"), world.insider().jetstream.kv
     newer = protocol.encode({"version": 2})
@@ -258,6 +320,6 @@ def test_what_a_newer_version_stored_is_refused_and_kept(world):
     assert world.refusal(ada.join("ABCDEF", timeout=0.3)) is Refusal.UNAVAILABLE
     wait_for(lambda: any(error.code is ErrorCode.UNSUPPORTED for error in world.services[0].errors))
     assert world.wait(kv.bucket("LOBBY_ROOMS").get("room.ABCDEF")).data == newer
-    world.wait(kv.bucket("LOBBY").put("epoch", newer))
+    world.wait(kv.update_bucket(BucketConfig(name="LOBBY_BANS", description="natsgame lobby, version 2")))
     with pytest.raises(NatsError, match="newer natsgame"):
         world.service()

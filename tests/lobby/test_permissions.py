@@ -336,6 +336,7 @@ def test_a_player_cannot(make_world, attempt, remove_guard):
     assert not play(make_world, attempt)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("attempt", "remove_guard"), ATTEMPTS)
 def test_without_the_guard_a_player_can(make_world, monkeypatch, attempt, remove_guard):
     remove_guard(monkeypatch)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from natsgame import ErrorCode, InvalidParameterError, StreamConfig
-from natsgame.lobby import RESULTS_SUBJECT, LeaveReason, MatchResult, Phase, Refusal
+from natsgame.lobby import RESULTS_SUBJECT, LeaveReason, LobbyService, MatchResult, Phase, Refusal
 from tests.lobby.world import names, record
 
 either_server = pytest.mark.parametrize("public", [False, True], ids=["open", "public"])
@@ -203,6 +203,43 @@ def test_a_subsystem_that_the_game_connected_first_becomes_the_players(make_worl
     world.wait(ada.nats.connect())
     world.wait_all([ada.connect(), ada.connect()])
     assert world.wait(ada.quick_match()).is_host
+
+
+def test_leaving_and_quitting_on_the_next_lines_does_leave(world):
+    ada, bob = world.players(2)
+    hosts, guests = world.room_of(ada, bob)
+    left = record(hosts, "on_player_left")
+    guests.leave()
+    bob.close()
+    bob.nats.close()
+    assert world.until(lambda: left) == [("on_player_left", bob.player, LeaveReason.LEFT)]
+
+
+def test_a_stopped_service_leaves_the_rooms_to_the_next(make_world):
+    world = make_world(services=0)
+    service = LobbyService(world.subsystem())
+    world.wait_all([service.start(), service.start()])
+    room = world.wait(world.player("Ada").quick_match())
+    service.stop()
+    assert not service.is_serving
+    assert world.refusal(room.set_ready(timeout=0.3)) is Refusal.UNAVAILABLE
+    world.wait_all([service.start(), room.set_ready()])
+    assert service.is_serving
+
+
+def test_one_player_cannot_ask_or_make_rooms_at_speed(make_world):
+    world = make_world(requests_per_second=4)
+    ada, bob = world.players(2)
+    world.wait_all([ada.create_room("Again") for _ in range(5)])
+    assert world.refusal(ada.create_room("Again")) is Refusal.TOO_FAST
+    asking = [ada.room.set_ready(True, lambda _: None) for _ in range(20)]
+    assert (
+        world.until(lambda: [each for each in asking if each.done and not each.result])[
+            0
+        ].result.error.refusal
+        is Refusal.TOO_FAST
+    )
+    assert world.wait(bob.join(ada.room.code)).host == ada.player
 
 
 def test_a_change_in_one_room_sends_nothing_to_players_outside_it(make_world):

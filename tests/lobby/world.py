@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from contextlib import ExitStack, closing
 from itertools import count
 
@@ -166,3 +167,32 @@ def lines_of(source):
 
 def names(room):
     return [player.name for player in room.players]
+
+
+class Conversation:
+    """Every member says numbered lines, as fast as they are accepted."""
+
+    def __init__(self, world, rooms):
+        self.world, self.rooms = world, rooms
+        self.heard = [lines_of(room) for room in rooms]
+        self.closed = [record(room, "on_closed", "on_player_left") for room in rooms]
+        self.accepted = []
+        self._ending = False
+        self._talkers = [room._session.nats.spawn(self._talk(room)) for room in rooms]
+
+    async def _talk(self, room):
+        while not self._ending:
+            self.accepted.append((await room.say(f"{room.me.name}: {time.monotonic_ns()}", timeout=30)).text)
+
+    def go_on(self):
+        goal = len(self.accepted) + 30
+        self.world.until(lambda: len(self.accepted) >= goal, 30)
+
+    def end_and_check(self):
+        self.go_on()
+        self._ending = True
+        self.world.wait_all(self._talkers)
+        self.world.until(lambda: all(len(each) >= len(self.accepted) for each in self.heard))
+        assert sorted(self.heard[0]) == sorted(self.accepted)
+        assert self.heard == [self.heard[0]] * len(self.rooms)
+        assert not any(self.closed)

@@ -43,11 +43,11 @@ class Browser:
         """Whether to refresh now."""
         return now >= self._refresh_at and (not in_room or now < self._interested_until)
 
-    async def refresh(self) -> None:
+    async def refresh(self, timeout: float | None = None) -> None:
         """Ask for the list once."""
         self._refresh_at = time.monotonic() + _REFRESH_EVERY
         query = self._query
-        listing = await self._link.look(query, protocol.Listing)
+        listing = await self._link.look(query, protocol.Listing, timeout)
         if query is self._query and listing.rooms is not None:
             self._query = protocol.ListRooms(query.properties, query.joinable, listing.digest)
             before, self._rooms = self._rooms, listing.rooms

@@ -113,7 +113,7 @@ class LobbyClient(EventSource):
         return self._session.link.run(self._session.connect, callback, timeout)
 
     def close(self) -> None:
-        """Stop, and free the profile for another window. The seat is kept, as after a crash."""
+        """Once started operations have ended, stop and free the profile. A seat is kept, as after a crash."""
         self._closed = True
         self._session.close()
 

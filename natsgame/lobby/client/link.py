@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from natsgame import Callback, Duration, ErrorCode, NatsError, Operation, Subsystem, parse_duration
 from natsgame.lobby import protocol, subjects
@@ -33,6 +33,12 @@ class Link:
         self._turns = Turns(nats)
         self._deadline = 0.0
         self._resume_at = 0.0
+        self._last: Operation[Any] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the last job has ended."""
+        return self._last is None or self._last.done
 
     @property
     def time_left(self) -> float:
@@ -44,7 +50,8 @@ class Link:
     ) -> Operation[T]:
         """Run `job` once the jobs before it have ended. The timeout counts from now."""
         seconds = self.nats.settings.request_timeout if timeout is None else parse_duration(timeout)
-        return self.nats.spawn(self._in_turn(job, time.monotonic() + seconds), callback)
+        operation = self._last = self.nats.spawn(self._in_turn(job, time.monotonic() + seconds), callback)
+        return operation
 
     async def _in_turn(self, job: Callable[[], Awaitable[T]], deadline: float) -> T:
         async with self._turns.take(self.player, timeout=deadline - time.monotonic()):
@@ -81,9 +88,12 @@ class Link:
             await self.nats.sleep(min(_PAUSE, self.time_left))
         raise _gave_up(cause, maybe_applied)
 
-    async def look(self, command: protocol.Sync | protocol.ListRooms, kind: type[T]) -> T:
+    async def look(
+        self, command: protocol.Sync | protocol.ListRooms, kind: type[T], timeout: float | None = None
+    ) -> T:
         """Send, once and out of turn, a command that changes nothing."""
-        return await self._send(self._encode(command), kind, self.nats.settings.request_timeout / 2)
+        patience = 2 * _FIRST_PATIENCE if timeout is None else timeout
+        return await self._send(self._encode(command), kind, patience)
 
     def _encode(self, command: protocol.Command) -> bytes:
         stamp = Stamp(self._session, next(self._numbers))

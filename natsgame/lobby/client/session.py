@@ -73,11 +73,17 @@ class Session:
             self._begin(welcome.limits)
         self.me.name = self.name
         await self._catch_up()
-        await _quietly(self.browser.refresh())
+        await _quietly(self.browser.refresh(self.link.time_left))
         return self.me
 
     def close(self) -> None:
-        """Fall silent, and free the identity."""
+        """Fall silent and free the identity, but let a `leave` on the line before go first."""
+        if self.link.is_idle:
+            self._close()
+        else:
+            self.link.run(lambda: self.nats.sleep(0), lambda _: self._close(), None)
+
+    def _close(self) -> None:
         self._end(None)
         self._identity.release()
 
@@ -111,10 +117,13 @@ class Session:
         return [line for line in lines if line.sender.id not in self.muted]
 
     async def _log_in(self) -> None:
+        # A private server may have a login of its own, which all its players share.
+        settings = self.nats.settings
+        has_login = settings.credentials or any("@" in url for url in settings.servers)
         while True:
             try:
                 await self.nats.connect(
-                    credentials=self.nats.settings.credentials or self._identity.credentials,
+                    credentials=None if has_login else self._identity.credentials,
                     inbox_prefix=subjects.inbox(self.me.id),
                     auto_create=False,
                     timeout=max(self.link.time_left, 0.001),
@@ -122,7 +131,7 @@ class Session:
                 return
             except NatsError as error:
                 # The server says this too while no service is there to judge the login.
-                if error.code is not ErrorCode.AUTHENTICATION_FAILED or self.nats.settings.credentials:
+                if error.code is not ErrorCode.AUTHENTICATION_FAILED or has_login:
                     raise
                 if not self.link.time_left:
                     message = "The lobby could not log you in. Its service may be down: try again soon."

@@ -35,6 +35,8 @@ class Rooms:
         # Compare-and-set alone would be right, but wasteful within one service.
         self._turns = Turns(nats)
         self._wrong_codes = RateLimit(0.5, burst=5)
+        # Each room takes up disk until its key expires.
+        self._new_rooms = RateLimit(limits.requests_per_second / 20, burst=max(5, limits.requests_per_second))
 
     async def greet(self, player: str, stamp: Stamp, name: str) -> int:
         """Wake a seat kept from before a restart. Returns a revision by which that is done."""
@@ -179,10 +181,13 @@ class Rooms:
         sought = msgspec.msgpack.encode([command.capacity, sorted(wanted.items())])
         key = f"quick.{hashlib.sha256(sought).hexdigest()[:32]}"
         async with self._turns.take(key):
-            while best := self._directory.best_fit(fits):
+            tried: set[str] = set()  # The directory can be a moment behind the bucket.
+            while best := self._directory.best_fit(lambda room: room.code not in tried and fits(room)):
                 if room := await self._join_if(best.code, seat, fits):
                     return room
-                await self._begin_move(seat.player, seat.stamp)  # The directory was behind.
+                tried.add(best.code)
+            if not self._new_rooms.would_allow(seat.player):
+                raise LobbyError(Refusal.TOO_FAST)
             # Services that each made a room now would leave both half empty, so they agree on one.
             name = f"{seat.name}'s room"[: self._limits.room_name_length].strip()
             while True:
@@ -206,15 +211,19 @@ class Rooms:
         def rule(room: RoomState) -> RoomState:
             if not is_wanted(room):
                 raise _Unwanted
-            if not room.seats and len(self._directory.rooms) >= self._limits.max_rooms:
-                raise LobbyError(
-                    Refusal.LOBBY_FULL, "The lobby has no space for another room. Join one instead."
-                )
+            if not room.seats:
+                self._check_new_room(seat.player)
             return rules.join(room, seat)
 
         with suppress(_Unwanted):
             return await self.change(code, rule, or_create=or_create)
         return None
+
+    def _check_new_room(self, player: str) -> None:
+        if len(self._directory.rooms) >= self._limits.max_rooms:
+            raise LobbyError(Refusal.LOBBY_FULL, "The lobby has no space for another room. Join one instead.")
+        if not self._new_rooms.allow(player):
+            raise LobbyError(Refusal.TOO_FAST)
 
     def _new_room(
         self, code: str, name: str, capacity: int | None, properties: Properties, private: bool

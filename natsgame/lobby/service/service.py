@@ -7,8 +7,10 @@ from natsgame import (
     Bucket,
     Callback,
     Duration,
+    ErrorCode,
     Handle,
     InvalidParameterError,
+    NatsError,
     Operation,
     Subsystem,
 )
@@ -55,6 +57,7 @@ class LobbyService:
         self._timer: Handle | None = None
         self._connection: object = None
         self._retry_at = 0.0
+        self._is_wanted = False
 
     @property
     def is_serving(self) -> bool:
@@ -68,12 +71,13 @@ class LobbyService:
 
         After one success it comes back by itself from any outage.
         """
-        return self._nats.spawn(
-            self._start(), callback, timeout=_START_TIMEOUT if timeout is None else timeout
-        )
+        self._is_wanted = True
+        limit = _START_TIMEOUT if timeout is None else timeout
+        return self._nats.spawn(self._start(), callback, timeout=limit)
 
     def stop(self) -> None:
         """Stop serving. The rooms stay, for another service or the next `start`."""
+        self._is_wanted = False
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -106,12 +110,24 @@ class LobbyService:
     async def _start(self) -> None:
         if self._authenticate and not self.limits.signing_key_file:
             log.warning("authenticate is not asked: only a server run with --public has logins.")
-        await self._nats.connect(timeout=_START_TIMEOUT)
-        if self._timer is None:
+        await self._connect(_START_TIMEOUT)
+        if self._is_wanted and self._timer is None:
             if self._opening is None or self._opening.done:
                 self._opening = self._nats.spawn(self._open_shift())
             await self._opening
             self._timer = self._timer or self._nats.call_every(_CHECK_EVERY, self._follow_connection)
+
+    async def _connect(self, timeout: float | None) -> None:
+        try:
+            await self._nats.connect(timeout=timeout)
+        except NatsError as error:
+            if error.code is not ErrorCode.AUTHENTICATION_FAILED or self._nats.settings.credentials:
+                raise
+            advice = (
+                'On a --public server the service needs its own login: load_settings("service") finds it on '
+                "the server's machine, and elsewhere in the folder that NATSGAME_LOGINS names."
+            )
+            raise NatsError(error.code, f"{error.message} {advice}", details=error.details) from None
 
     async def _open_shift(self) -> None:
         self._connection = connection_of(self._nats)
@@ -141,24 +157,22 @@ class LobbyService:
             self._opening.cancel()
         if self._shift:
             self._shift.close()
-            if self._shift.has_lost_storage:
-                self._log = None
         self._shift = self._opening = None
 
     async def _bucket(self, name: str) -> Bucket:
-        await self._nats.connect()
+        await self._connect(None)
         await storage.prepare(self._nats, self.limits)
         return self._nats.jetstream.kv.bucket(name)
 
     async def _set_ban(self, key: str, banned: bool) -> None:
-        bucket = await self._bucket(storage.LASTING_BUCKET)
+        bucket = await self._bucket(storage.BANS_BUCKET)
         if banned:
             await bucket.put(key, protocol.encode(storage.Ban(storage.VERSION)))
         else:
             await bucket.delete(key)
 
     async def _list_bans(self) -> list[str]:
-        bucket = await self._bucket(storage.LASTING_BUCKET)
+        bucket = await self._bucket(storage.BANS_BUCKET)
         return sorted(map(banned_by, await bucket.keys("ban.*")))
 
     async def _list_players(self) -> dict[str, list[Player]]:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from natsgame import Entry, Handle, Message, NatsError, Promise, Subsystem
-from natsgame.lobby import protocol, subjects
+from natsgame import Entry, ErrorCode, Handle, Message, NatsError, Promise, Subsystem
+from natsgame.lobby import protocol, rules, subjects
 from natsgame.lobby.records import LeaveReason
 from natsgame.lobby.refusals import LobbyError, Refusal
 from natsgame.lobby.service import storage
@@ -31,7 +32,7 @@ class Shift:
     def __init__(
         self, nats: Subsystem, limits: LobbySettings, log: ChatLog, authenticate: Authenticate | None
     ) -> None:
-        self.directory = Directory(nats, self._on_room_changed)
+        self._directory = Directory(nats, self._on_room_changed)
         self.has_lost_storage = False
         self._nats = nats
         self._limits = limits
@@ -40,9 +41,9 @@ class Shift:
         self._is_open = False
         self._bans = Bans()
         self._presence = Presence(limits)
-        self._rooms = Rooms(nats, limits, self.directory)
-        self._chat = Chat(nats, limits, self.directory, self._presence, log)
-        self._upkeep = Upkeep(nats, limits, self.directory, self._presence, self._rooms, self._bans.banned)
+        self._rooms = Rooms(nats, limits, self._directory)
+        self._chat = Chat(nats, limits, self._directory, self._presence, log)
+        self._upkeep = Upkeep(nats, limits, self._directory, self._presence, self._rooms, self._bans.banned)
         self._desk = Desk(nats, limits, self._objection, self._on_flood)
         # Without logins anyone can send as anyone, and punishing a flood would punish its victim.
         self._door = Door(limits, authenticate, self._bans, self._admit) if limits.signing_key_file else None
@@ -51,15 +52,15 @@ class Shift:
     async def open(self) -> None:
         """Load the bans, the rooms and the chat, and only then join the other services in serving."""
         js, keep = self._nats.jetstream, self._handles.add
-        await self._load(partial(js.kv.bucket(storage.LASTING_BUCKET).watch, "ban.*", self._on_ban))
-        await self._load(partial(js.kv.bucket(storage.ROOMS_BUCKET).watch, ">", self.directory.follow))
-        start = self._log.progress.position + 1
+        rooms, start = js.kv.bucket(storage.ROOMS_BUCKET), self._log.progress.position + 1
+        await self._load(partial(js.kv.bucket(storage.BANS_BUCKET).watch, "ban.*"), self._on_ban)
+        await self._load(partial(rooms.watch, ">"), self._directory.follow)
         await self._load(
-            partial(js.consumers.replay, storage.CHAT_STREAM, self._log.follow, start_sequence=start)
+            partial(js.consumers.replay, storage.CHAT_STREAM, start_sequence=start), self._log.follow
         )
         # The newest keys may have expired, while players still know of their revisions.
         mark = protocol.encode(protocol.Versioned(storage.VERSION))
-        await self.directory.progress.reach(await js.kv.bucket(storage.ROOMS_BUCKET).put("opened", mark))
+        await self._directory.progress.reach(await rooms.put("opened", mark))
 
         self._is_open = True
         self._share(subjects.commands("*"), partial(self._desk.serve, self._execute))
@@ -79,11 +80,16 @@ class Shift:
         """Take no more work. What was under way is retried by its players."""
         self._handles.close()
 
-    async def _load(self, follow: Callable[..., Handle]) -> None:
+    async def _load(self, follow: Callable[..., Handle], take: Callable[[Any], None]) -> None:
+        def take_or_report(stored: object) -> None:
+            try:
+                take(stored)
+            except NatsError as error:
+                self._on_storage_error(error)
+
         caught_up: Promise[None] = self._nats.promise(timeout=_LOADING_TIMEOUT)
-        self._handles.add(
-            follow(on_caught_up=lambda: caught_up.succeed(None), on_error=self._on_storage_error)
-        )
+        events = {"on_caught_up": lambda: caught_up.succeed(None), "on_error": self._on_storage_error}
+        self._handles.add(follow(take_or_report, **events))
         await caught_up
 
     def _share(self, subject: str, handler: Callable[[Message], object]) -> None:
@@ -96,7 +102,8 @@ class Shift:
             case protocol.Sync():
                 return self._snapshot(player, command)
             case protocol.ListRooms(properties, joinable, digest):
-                listing = self.directory.listing(properties, joinable, self._limits.listed_rooms)
+                wanted = rules.merge({}, properties, self._limits)
+                listing = self._directory.listing(wanted, joinable, self._limits.listed_rooms)
                 return protocol.Listing(digest, None) if listing.digest == digest else listing
             case protocol.Act():
                 return await self._rooms.act(player, request.stamp, command)
@@ -112,14 +119,14 @@ class Shift:
                 return await self._rooms.take_seat(player, request.stamp, command)
 
     def _snapshot(self, player: str, command: protocol.Sync) -> protocol.Snapshot:
-        room = self.directory.room_of(player)
+        room = self._directory.room_of(player)
         channels = [protocol.GLOBAL_CHANNEL, protocol.direct_channel(player)]
         channels += [protocol.room_channel(room.id)] if room else []
-        last_room = self.directory.rooms.get(code_in(command.room or "") or "")
+        last_room = self._directory.rooms.get(code_in(command.room or "") or "")
         history = self._limits.chat_history
         return protocol.Snapshot(
             epoch=self._log.epoch,
-            revision=self.directory.progress.position,
+            revision=self._directory.progress.position,
             sequence=self._log.progress.position,
             room=room,
             reason=last_room.why_gone(player) if last_room else LeaveReason.TIMED_OUT,
@@ -135,9 +142,8 @@ class Shift:
         """Count a player in, or say why not. One who has a seat is never kept from it."""
         if refusal := self._objection(player):
             return refusal
-        if not (
-            self._presence.has_space or self._presence.is_online(player) or player in self.directory.seats
-        ):
+        is_known = self._presence.is_online(player) or player in self._directory.seats
+        if not (is_known or self._presence.has_space):
             return Refusal.LOBBY_FULL
         self._presence.hear(player)
         return None
@@ -168,4 +174,4 @@ class Shift:
 
     def _on_storage_error(self, error: NatsError) -> None:
         self._nats.report(error)
-        self.has_lost_storage = True
+        self.has_lost_storage |= error.code in (ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND)

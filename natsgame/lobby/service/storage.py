@@ -1,16 +1,28 @@
 """The lobby's streams and buckets, and the records in them. Each record starts with its version."""
 
+import re
 import secrets
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from natsgame import Bucket, BucketConfig, Entry, ErrorCode, NatsError, StreamConfig, Subsystem
+from natsgame import (
+    Bucket,
+    BucketConfig,
+    BucketInfo,
+    Entry,
+    ErrorCode,
+    NatsError,
+    StreamConfig,
+    StreamInfo,
+    Subsystem,
+)
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.protocol import Versioned
 from natsgame.lobby.settings import LobbySettings
 from natsgame.lobby.state import RoomState, Stamp
 
 VERSION = 1
-LASTING_BUCKET = "LOBBY"
+BANS_BUCKET = "LOBBY_BANS"
 ROOMS_BUCKET = "LOBBY_ROOMS"
 CHAT_STREAM = "LOBBY_CHAT"
 
@@ -20,13 +32,11 @@ ROOMS_MAX_AGE = DAY
 LINES_KEPT_PER_CHANNEL = 1000
 LINES_KEPT = 500_000
 
+_DESCRIPTION = re.compile(r"natsgame lobby, version ([0-9]+)(?:, epoch (\w+))?")
+
+Info = BucketInfo | StreamInfo
+Config = TypeVar("Config", BucketConfig, StreamConfig)
 R = TypeVar("R", bound=Versioned)
-
-
-class Epoch(Versioned, frozen=True):
-    """The key `epoch`: a random name for this set of streams, which shows when they have been lost."""
-
-    name: str
 
 
 class Ban(Versioned, frozen=True):
@@ -60,38 +70,64 @@ class StoredLine(Versioned, frozen=True):
 
 
 async def prepare(nats: Subsystem, limits: LobbySettings) -> str:
-    """Create whatever is missing, and return the epoch."""
-    kv, replicas = nats.jetstream.kv, limits.replicas
-    await kv.create_bucket(BucketConfig(name=LASTING_BUCKET, replicas=replicas))
-    lasting = kv.bucket(LASTING_BUCKET)
-    while not (entry := await find(lasting, "epoch")):
-        await write(lasting, "epoch", Epoch(VERSION, secrets.token_hex(8)), over=None)
-    epoch = read(entry.data, Epoch, f"The bucket {LASTING_BUCKET}")
+    """Create whatever is missing. Returns the epoch, which changes if the rooms or the chat are ever lost."""
+    kv, streams = nats.jetstream.kv, nats.jetstream.streams
+    common: dict[str, Any] = {
+        "description": f"natsgame lobby, version {VERSION}, epoch {secrets.token_hex(4)}",
+        "replicas": limits.replicas,
+    }
+    bans = BucketConfig(name=BANS_BUCKET, **common)
     # With a history of one, a watcher that lags would skip a revision whose key has changed again.
-    await kv.create_bucket(
-        BucketConfig(name=ROOMS_BUCKET, history=8, max_age=ROOMS_MAX_AGE, replicas=replicas)
+    rooms = BucketConfig(name=ROOMS_BUCKET, history=8, max_age=ROOMS_MAX_AGE, **common)
+    chat = StreamConfig(
+        name=CHAT_STREAM,
+        subjects=[f"{subjects.STORED_CHAT}.>"],
+        max_msgs_per_subject=LINES_KEPT_PER_CHANNEL,
+        max_msgs=LINES_KEPT,
+        max_age=7 * DAY,
+        **common,
     )
-    await nats.jetstream.streams.create(
-        StreamConfig(
-            name=CHAT_STREAM,
-            subjects=[f"{subjects.STORED_CHAT}.>"],
-            max_msgs_per_subject=LINES_KEPT_PER_CHANNEL,
-            max_msgs=LINES_KEPT,
-            max_age=7 * DAY,
-            replicas=replicas,
+    await _ensure(bans, kv.create_bucket, kv.bucket_info, kv.update_bucket)
+    rooms_epoch = await _ensure(rooms, kv.create_bucket, kv.bucket_info, kv.update_bucket)
+    return rooms_epoch + await _ensure(chat, streams.create, streams.info, streams.update)
+
+
+async def _ensure(
+    config: Config,
+    create: Callable[[Config], Awaitable[Info]],
+    describe: Callable[[str], Awaitable[Info]],
+    update: Callable[[Config], Awaitable[Info]],
+) -> str:
+    """Of services that start together one creates it, and all read the epoch from its description."""
+    try:
+        existing = (await create(config)).config
+    except NatsError as error:
+        if error.code is not ErrorCode.STREAM_ALREADY_EXISTS:
+            raise
+        existing = (await describe(config.name)).config
+    found = _DESCRIPTION.match(existing.description or "")
+    if found is None:
+        raise NatsError(
+            ErrorCode.STREAM_ALREADY_EXISTS, f"{config.label} is not the lobby's, which needs that name."
         )
-    )
-    return epoch.name
+    _check_version(int(found[1]), config.label)
+    if (existing.replicas or 1) < (config.replicas or 1):
+        await update(type(config)(name=config.name, replicas=config.replicas))
+    return found[2]
+
+
+def _check_version(version: int, where: str) -> None:
+    if version > VERSION:
+        raise NatsError(
+            ErrorCode.UNSUPPORTED, f"{where} was written by a newer natsgame. Upgrade this service."
+        )
 
 
 def read(data: bytes, kind: type[R], where: str) -> R:
     """A stored record. One that cannot be read is refused, and so never overwritten."""
     record = protocol.decode(data, kind)
-    versioned = record or protocol.decode(data, Versioned)
-    if versioned and versioned.version > VERSION:
-        raise NatsError(
-            ErrorCode.UNSUPPORTED, f"{where} was written by a newer natsgame. Upgrade this service."
-        )
+    if versioned := record or protocol.decode(data, Versioned):
+        _check_version(versioned.version, where)
     if record is None:
         raise NatsError(ErrorCode.SERIALIZATION_ERROR, f"{where} holds something that is not the lobby's.")
     return record
@@ -107,7 +143,7 @@ async def find(bucket: Bucket, key: str) -> Entry | None:
     return None
 
 
-async def write(bucket: Bucket, key: str, record: Any, *, over: Entry | None) -> int | None:
+async def write(bucket: Bucket, key: str, record: Versioned, *, over: Entry | None) -> int | None:
     """Compare and set: the new revision, or `None` if the key has changed since it was read."""
     data = protocol.encode(record)
     try:
