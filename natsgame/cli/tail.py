@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 from contextlib import suppress
 from datetime import datetime
@@ -33,17 +34,19 @@ class _Tail:
         self._nats = nats
         self._subject = subject
         self._left = count
+        self._is_interrupted = False
         self._failure: NatsError | None = None
         self._subscription = nats.subscribe(subject, self._print)
 
     def run(self) -> None:
         nats = self._nats
+        signal.signal(signal.SIGINT, self._on_ctrl_c)
         nats.push_handlers(on_error=self._on_error, on_disconnected=self._on_disconnected)
         nats.wait(nats.flush())
         if self._failure is None:
             self._on_connected()
             nats.push_handlers(on_connected=self._on_connected)
-            nats.run(lambda: self._left == 0 or self._failure)
+            nats.run(lambda: self._left == 0 or self._is_interrupted or self._failure)
         if self._failure is not None:
             raise self._failure
 
@@ -58,6 +61,11 @@ class _Tail:
             self._left -= 1
             if self._left == 0:
                 self._subscription.cancel()
+
+    def _on_ctrl_c(self, *_: object) -> None:
+        # A KeyboardInterrupt is lost if it lands in a finalizer. A second Ctrl-C raises one all the same.
+        self._is_interrupted = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def _on_connected(self) -> None:
         assert self._nats.server_info is not None
