@@ -138,9 +138,7 @@ def _p99(values):
 
 
 def report(plot=None):
-    print(
-        f"\n| {RATE:,} messages a second | p99 quiet | p99 flooded | Added | Late frames | Kept up | Dropped |"
-    )
+    print(f"\n| {RATE:,} a second | p99 quiet | p99 flooded | Added | Late frames | Kept up | Dropped |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     steps, curves = _calibrate(), {}
     with LocalServer(config=PATIENT_SERVER) as server:
@@ -151,8 +149,8 @@ def report(plot=None):
                 )
             curves[label], late = flooded, sum(each > FRAME for each in flooded)
             print(
-                f"| {label} | {_p99(quiet):.1f} ms | {_p99(flooded):.1f} ms | {_p99(flooded) - _p99(quiet):.1f} ms "
-                f"| {late} of {FRAMES} | {in_time / FLOOD.count:.0%} | {dropped:,} |"
+                f"| {label} | {_p99(quiet):.1f} ms | {_p99(flooded):.1f} ms "
+                f"| {_p99(flooded) - _p99(quiet):.1f} ms | {late} of {FRAMES} | {in_time / FLOOD.count:.0%} | {dropped:,} |"
             )
         games = [_start(_cross, server.url, role) for role in ("receiver", "sender")]
         delays, _ = (json.loads(game.communicate()[0]) for game in games)

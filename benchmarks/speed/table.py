@@ -52,7 +52,8 @@ def _row(case: Case, runs: dict[str, list[tuple[float, float]]]) -> str:
         f"{ratio:.1f}x",
         f"{case.goal}x" if case.goal else "",
     ]
-    return f"| {' | '.join([*cells, f'{wall_ratio:.1f}x', shown.get('nats_core', ''), shown.get('nats_c', '')])} |"
+    cells += [f"{wall_ratio:.1f}x", shown.get("nats_core", ""), shown.get("nats_c", "")]
+    return f"| {' | '.join(cells)} |"
 
 
 def _clients(case: Case, nats_c: Path | None) -> list[str]:

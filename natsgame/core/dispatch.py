@@ -69,6 +69,10 @@ class Dispatcher:
         return bool(self.arrivals or self._has_turns or self._backlog)
 
     @property
+    def is_behind(self) -> bool:
+        return bool(self._backlog)
+
+    @property
     def has_calls(self) -> bool:
         """Whether results, events or coroutines are waiting, as opposed to messages."""
         return bool(self._calls)

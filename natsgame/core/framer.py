@@ -4,6 +4,7 @@ Its state is guarded by the I/O thread's lock.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from io import BytesIO
 from typing import TypeAlias
 
@@ -108,7 +109,8 @@ class Framer:
                 sink(fields[1], reply, headers, payload)
             elif (receiver := self._mailboxes.get(sid)) is not None:
                 subject = fields[1].decode("utf-8", "replace")
-                put = receiver.put
+                weight = size + len(line)
+                put = receiver.put if weight <= LIGHT_MESSAGE else partial(receiver.put_heavy, weight)
                 if reply or headers:
                     put(
                         Message(
@@ -121,12 +123,9 @@ class Framer:
                     )
                 else:
                     put(Message(payload, subject))
+                    if len(known) < _MOST_KNOWN_LINES and len(line) < 256:
+                        known[line] = subject, size, put, receiver
                 arrivals.append(receiver)
-                weight = size + len(line)
-                if weight > LIGHT_MESSAGE:
-                    receiver.weigh(weight)
-                elif not (reply or headers) and len(known) < _MOST_KNOWN_LINES:
-                    known[line] = subject, size, put, receiver
         return messages
 
     def _control(self, line: bytes) -> None:

@@ -59,18 +59,19 @@ class Mailbox(Lane):
         if len(self._messages) > self._limit:
             self._drop(len(self._messages) - self._limit)
 
-    def weigh(self, size: int) -> None:
-        """Count a heavy message. Taking one is not counted, so the sum is checked before it is believed."""
-        self._weight += size
+    def put_heavy(self, weight: int, message: Message) -> None:
+        """`put`, and count the bytes. Taking is not counted, so the sum is checked before it is believed."""
+        self.put(message)
+        self._weight += weight
         if self._weight <= MAX_PENDING_BYTES:
             return
         self._weight = kept = 0
         # Going well below the bound keeps the cost of these recounts in proportion to the bytes received.
         waiting = self._snapshot()
-        for weight in _heavy_weights(reversed(waiting)):
-            if kept and self._weight + weight > MAX_PENDING_BYTES * 3 // 4:
+        for older in _heavy_weights(reversed(waiting)):
+            if kept and self._weight + older > MAX_PENDING_BYTES * 3 // 4:
                 break
-            self._weight += weight
+            self._weight += older
             kept += 1
         self._drop(min(len(waiting), len(self._messages)) - kept)
 

@@ -47,6 +47,7 @@ class Ticker:
             if not self._game.has_work:
                 return 0
             self._thread = threading.get_ident()
+            self._runtime.io.game_is_catching_up = self._game.is_behind
             start = perf_counter()
             ran = self._game.run(start + budget)
             if self._outbox.frames:
@@ -57,6 +58,7 @@ class Ticker:
             return ran
         finally:
             self._thread = None
+            self._runtime.io.game_is_catching_up = False
             self._turn.release()
             if self.after_tick is not None:
                 self.after_tick()

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 # asyncio fires a timer this much early, which is 16 ms on Windows. Asking for less would spin.
 _CLOCK_STEP = time.get_clock_info("monotonic").resolution
+_GIVE_WAY = 0.003
 
 
 class _DaemonExecutor(ThreadPoolExecutor):
@@ -49,6 +50,8 @@ class IoThread:
         self.lock = threading.RLock()
         self.is_current = False
         """To whoever holds the lock: whether that is the I/O thread."""
+        self.game_is_catching_up = False
+        """Whether a tick is working through a backlog at this moment."""
         # Windows' default loop cannot share a socket with the game thread's direct writes.
         self.loop = asyncio.SelectorEventLoop()
         self.loop.set_default_executor(_DaemonExecutor())
@@ -79,6 +82,14 @@ class IoThread:
                     break
                 work, args = posted.popleft(), ()
             self.is_current = False
+
+    def give_way(self) -> None:
+        """From the loop, in a flood: leave the GIL to a tick that is behind, instead of burying it deeper.
+
+        The pause is short, since replies and pings share the socket. Meanwhile the server does the queuing.
+        """
+        if self.game_is_catching_up:
+            time.sleep(_GIVE_WAY)
 
     def call_later(self, delay: float, work: Callable[[], object]) -> asyncio.TimerHandle:
         """On the I/O thread: `run` `work` after `delay` seconds."""

@@ -118,6 +118,8 @@ class TcpLink(Link, asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._io.run(self._listener.on_data, data)
+        if len(data) > _READ_SIZE // 2:
+            self._io.give_way()
 
     def pause_writing(self) -> None:
         self._congested = True
