@@ -145,6 +145,11 @@ def test_each_violation_is_named_by_its_own_check_alone(history, checks, spoil):
     assert list(check(history)) == checks.split()
 
 
+def test_a_cluster_may_store_out_of_order(history):
+    swap_the_calls(history)
+    assert check(replace(history, nodes=3)) == {}
+
+
 def test_every_check_has_been_seen_to_fail():
     seen = {name for checks, _ in SPOILERS.values() for name in checks.split()}
     assert seen == {each.__name__ for each in CHECKS}

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from benchmarks.chaos.checker import check
+from benchmarks.chaos.checker import check, overtakings
 from benchmarks.chaos.faults import KINDS, LENGTHS, SHORT_LENGTHS
 from benchmarks.chaos.history import History
 from benchmarks.chaos.run import run
@@ -63,7 +63,8 @@ def _summarise(history: History) -> None:
         f"  {len(recoveries)} faults; recovery took {statistics.median(recoveries):.1f} s at the median, "
         f"{max(recoveries):.1f} s at worst\n"
         f"  {len(writes):,} writes: {acknowledged:,} acknowledged, {refused:,} failed, "
-        f"{len(writes) - acknowledged - refused:,} in doubt\n"
+        f"{len(writes) - acknowledged - refused:,} in doubt; "
+        f"{len(list(overtakings(history))):,} publishes overtaken\n"
         f"  {len(history.stored.messages):,} messages stored, "
         f"{sum(len(diary.replayed) for diary in diaries):,} replayed by {len(diaries)} players, "
         f"{sum(len(diary.consumed) for diary in diaries):,} consumed; "

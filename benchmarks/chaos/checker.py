@@ -49,7 +49,16 @@ def phantom_write(history: History) -> Iterator[str]:
 
 
 def publish_order(history: History) -> Iterator[str]:
-    """A player's acknowledged publishes are stored in the order of its calls."""
+    """On one server, a player's acknowledged publishes are stored in the order of its calls.
+
+    A cluster that changes leader can drop one publish and store the next, which is already on its way.
+    """
+    if history.nodes == 1:
+        yield from overtakings(history)
+
+
+def overtakings(history: History) -> Iterator[str]:
+    """The acknowledged publishes that are stored before the one that their player made just earlier."""
     for diary in history.diaries:
         publishes = [write for write in diary.writes if write.kind in _PUBLISHES and write.is_acknowledged]
         for first, second in pairwise(publishes):

@@ -108,6 +108,7 @@ class History:
     stored: Stored
     faults: list[Fault] = field(default_factory=list)
     crashes: list[str] = field(default_factory=list)
+    nodes: int = 1
 
     def writes(self, *kinds: Kind) -> list[Write]:
         """Every player's writes of these kinds, or of all."""

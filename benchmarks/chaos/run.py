@@ -31,7 +31,7 @@ def run(seed: int, nodes: int, faults: int, lengths: Sequence[float], evidence: 
         finally:
             for index, server in enumerate(world.servers):
                 (evidence / f"n{index}.log").write_text(server.log(), encoding="utf-8")
-    history = History([player.diary for player in world.players], stored, done, crashes)
+    history = History([player.diary for player in world.players], stored, done, crashes, nodes)
     (evidence / "history.json").write_bytes(msgspec.json.encode(history))
     return history
 
