@@ -11,7 +11,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
-from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -60,7 +59,9 @@ class Dispatcher:
         self._has_turns = False
         self._backlog: deque[Lane] = deque()
         self._backlog_was_skipped = False
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        # A bare lock is the quickest way to wake a thread. SimpleQueue.get can hang on a tiny timeout.
+        self._bell = threading.Lock()
+        self._bell.acquire()
         self._sleeping = False
 
     @property
@@ -103,18 +104,16 @@ class Dispatcher:
                     self._backlog.append(lane)
 
     def ring(self) -> None:
-        """Wake the thread that is in `sleep`."""
+        """Wake the thread that is in `sleep`. The caller holds the lock."""
         self._sleeping = False
-        self._bell.put(None)
+        if self._bell.locked():
+            self._bell.release()
 
     def sleep(self, seconds: float) -> None:
         """Block until there is work, or `seconds` have passed."""
         self._sleeping = True
         if not self.has_work:
-            try:  # noqa: SIM105 (suppress costs 0.3 µs on the path of every lone request)
-                self._bell.get(True, seconds)
-            except Empty:
-                pass
+            self._bell.acquire(True, seconds)
         self._sleeping = False
 
     def run(self, deadline: float) -> int:

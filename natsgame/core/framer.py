@@ -3,6 +3,7 @@
 Its state is guarded by the I/O thread's lock.
 """
 
+import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from io import BytesIO
@@ -41,7 +42,7 @@ class Framer:
         self._mailboxes = mailboxes
         self._sinks = sinks
         self._arrivals = arrivals
-        self._responder = responder
+        self._responder = weakref.ref(responder)
         self._on_control = on_control
         self._known: dict[bytes, tuple[str, int, Callable[[Message], None], Mailbox]] = {}
         self._partial: list[bytes] = []

@@ -10,6 +10,7 @@ from typing import Any
 
 from natsgame.core.dispatch import Lane
 from natsgame.core.message import Message
+from natsgame.core.operation import ignore
 
 # Messages up to this size are bounded by their count alone, which keeps arithmetic out of the hot loop.
 LIGHT_MESSAGE = 512
@@ -78,6 +79,7 @@ class Mailbox(Lane):
     def close(self) -> None:
         """Forget what waits, and never call the handler again."""
         self.items = deque[Any]()
+        self.handler = ignore  # The framer's cache may outlive this, and must not keep a whole scene alive.
         self._messages.clear()
 
     def _snapshot(self) -> list[Message]:

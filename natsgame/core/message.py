@@ -1,5 +1,6 @@
 """A message as a handler receives it."""
 
+import weakref
 from typing import Protocol
 
 from natsgame.core.headers import NO_HEADERS, Headers, HeadersLike
@@ -19,7 +20,8 @@ class Message(Readable, gc=False):
     subject: str
     reply: str | None = None
     _headers: bytes | Headers = NO_HEADERS
-    _responder: Responder | None = None
+    # Weak, since the collector cannot see a cycle that runs through a message.
+    _responder: "weakref.ref[Responder] | None" = None
 
     @property
     def headers(self) -> Headers:
@@ -30,7 +32,8 @@ class Message(Readable, gc=False):
 
     def respond(self, data: Payload = b"", *, headers: HeadersLike | None = None) -> bool:
         """Answer a request. `False` if the sender gave no usable reply subject, or as for `publish`."""
-        return self._responder is not None and self._responder.respond(self.reply, data, headers)
+        responder = self._responder and self._responder()
+        return responder is not None and responder.respond(self.reply, data, headers)
 
     def _describe(self) -> str:
         return f"The message on {quoted(self.subject)}"

@@ -4,6 +4,7 @@ Its state is guarded by the I/O thread's lock, and its coroutines run on that th
 """
 
 import math
+import weakref
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -47,6 +48,8 @@ class Api:
     """What the four managers share."""
 
     def __init__(self, connection: Connection) -> None:
+        self.ref = weakref.ref(self)
+        """What messages hold: the collector cannot see a cycle that runs through one."""
         self.connection = connection
         self.runtime = connection.runtime
         self.requests = connection.requests

@@ -1,6 +1,7 @@
 """A stored message, and acknowledging it."""
 
 import math
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ class StreamMessage(Message, gc=False):
     message from `replay` or `get_message`.
     """
 
-    _api: Api | None = None
+    _api: Callable[[], Api | None] = lambda: None
     _ack_subject: bytes = b""
     _is_open: bool = False
     _origin: Origin | None = None
@@ -88,9 +89,9 @@ class StreamMessage(Message, gc=False):
 
     def ack(self) -> None:
         """Tell the server that it is done. If that gets lost, it comes again: see `ack_confirmed`."""
-        if self._is_open and self._api is not None:
+        if self._is_open and (api := self._api()) is not None:
             self._is_open = False
-            self._api.outbox.publish(b"PUB %b 0\r\n\r\n" % self._ack_subject)
+            api.outbox.publish(b"PUB %b 0\r\n\r\n" % self._ack_subject)
 
     def nak(self, delay: Duration | None = None) -> None:
         """Have it delivered again after `delay`: by default 0.1 s, doubling with each delivery up to 30 s."""
@@ -105,17 +106,18 @@ class StreamMessage(Message, gc=False):
 
     def in_progress(self) -> None:
         """Start its `ack_wait` over, during long work."""
-        if self._is_open and self._api is not None and self._api.outbox.link is not None:
-            self._api.outbox.put(Perishable(self._frame(b"+WPI")))
+        if self._is_open and (api := self._api()) is not None and api.outbox.link is not None:
+            api.outbox.put(Perishable(self._frame(b"+WPI")))
 
     def ack_confirmed(
         self, callback: Callback[None] | None = None, *, timeout: Duration | None = None
     ) -> Operation[None]:
         """`ack`, and succeed once the server has recorded it."""
-        assert self._api is not None
+        if (api := self._api()) is None:
+            raise InvalidParameterError("This message's subsystem has been closed.")
         self._is_open = False
         action = f"Acknowledging message {self.sequence} of the stream {self.stream!r}"
-        return self._api.start(action, self._confirm(self._api, action), (), callback, timeout)
+        return api.start(action, self._confirm(api, action), (), callback, timeout)
 
     def respond(self, data: Payload = b"", *, headers: HeadersLike | None = None) -> bool:
         """Raises: a stream does not keep the sender's reply subject."""
@@ -141,14 +143,14 @@ class StreamMessage(Message, gc=False):
 
     def _hand_back(self) -> None:
         """The game never saw it, so it may go to another worker at once."""
-        if self._is_open and self._api is not None:
+        if self._is_open and (api := self._api()) is not None:
             self._is_open = False
-            self._api.outbox.put(self._frame(b"-NAK"))
+            api.outbox.put(self._frame(b"-NAK"))
 
     def _close(self, word: bytes) -> None:
-        if self._is_open and self._api is not None:
+        if self._is_open and (api := self._api()) is not None:
             self._is_open = False
-            self._api.outbox.publish(self._frame(word))
+            api.outbox.publish(self._frame(word))
 
     def _frame(self, word: bytes) -> bytes:
         return b"PUB %b %d\r\n%b\r\n" % (self._ack_subject, len(word), word)
@@ -166,4 +168,4 @@ def delivered_message(
 ) -> StreamMessage:
     """A message that a consumer has delivered, and that awaits its acknowledgement."""
     text = subject.decode("utf-8", "replace")
-    return StreamMessage(payload, text, reply.decode("utf-8", "replace"), headers, None, api, reply, True)
+    return StreamMessage(payload, text, reply.decode("utf-8", "replace"), headers, None, api.ref, reply, True)

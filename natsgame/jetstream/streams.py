@@ -128,7 +128,7 @@ class _GetMessage(Read[StreamMessage]):
     def _found(self, stored: Stored) -> None:
         origin = Origin(self._stream, "", 1, stored.seq, stored.time, 0)
         self._succeed(
-            StreamMessage(stored.data, stored.subject, None, stored.hdrs, _api=self._line.api, _origin=origin)
+            StreamMessage(stored.data, stored.subject, None, stored.hdrs, _api=self._line.api.ref, _origin=origin)
         )
 
     def _describe(self) -> str:
