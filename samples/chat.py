@@ -21,7 +21,7 @@ from pyglet.text.layout import IncrementalTextLayout
 
 import natsgame
 
-COLUMNS, ROWS = 60, 21
+COLUMNS, ROWS = 60, 22
 FONT = ["Consolas", "Menlo", "DejaVu Sans Mono"]
 WHITE, GREEN, GOLD = (238, 240, 255, 255), (96, 224, 160, 255), (255, 203, 82, 255)
 

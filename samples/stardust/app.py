@@ -25,7 +25,10 @@ class App:
     """One player's game. It runs on pyglet's clock, from `pyglet.app.run()` until `close`."""
 
     def __init__(self, settings: Settings, name: str = "") -> None:
-        self.window = pyglet.window.Window(WIDTH, HEIGHT, "Stardust", resizable=True)
+        scale = min(1, 0.85 * pyglet.display.get_display().get_default_screen().height / HEIGHT)
+        self.window = pyglet.window.Window(
+            int(WIDTH * scale), int(HEIGHT * scale), "Stardust", resizable=True
+        )
         self.window.set_minimum_size(WIDTH * 4 // 7, HEIGHT * 4 // 7)
         red, green, blue = (channel / 255 for channel in theme.SPACE)
         pyglet.gl.glClearColor(red, green, blue, 1)
@@ -35,11 +38,12 @@ class App:
         self.screen: Screen = TitleScreen(self.session, self.widgets)
         self.window.push_handlers(self)
         self.window.push_handlers(self.widgets.keys)
-        Overlay(self.window, self.session.nats, visible=False)
+        self.overlay = Overlay(self.window, self.session.nats, visible=False)
         self.session.nats.attach()
 
     def close(self) -> None:
-        """Leave the room, and disconnect."""
+        """Close the window, leave the room, and disconnect."""
+        self.window.close()
         self.session.close()
 
     def update(self, dt: float) -> None:

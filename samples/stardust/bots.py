@@ -56,22 +56,24 @@ class Bot(Client):
         pyglet.clock.schedule_interval(self._step, 1 / 30)
 
     def dismiss(self) -> None:
-        """Leave, and close afterwards. Unlike `close`, this does not hold up the frame."""
+        """Leave, and disconnect afterwards. Unlike `close`, this does not hold up the frame."""
         self._living.cancel()
         if self.lobby.room:
-            self.lobby.room.leave(lambda result: self.close())
+            self.lobby.room.leave(lambda result: self.nats.close())
         else:
-            self.close()
+            self.nats.close()
 
     def close(self) -> None:
-        """Leave for good, now."""
-        pyglet.clock.unschedule(self._step)
+        """Leave now."""
         self._living.cancel()
         super().close()
 
     def _step(self, dt: float) -> None:
-        self.update(dt, self._steer())
-        self.nats.tick()
+        if self.nats.is_closed:
+            pyglet.clock.unschedule(self._step)
+        else:
+            self.update(dt, self._steer())
+            self.nats.tick()
 
     def _steer(self) -> Point:
         if not (self.match and self.match.world and self.match.world.stars):

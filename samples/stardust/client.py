@@ -1,5 +1,7 @@
 """What a person's window and a bot have in common."""
 
+import pyglet
+
 from natsgame import Subsystem
 from natsgame.lobby import LobbyClient, Phase, Room
 
@@ -43,7 +45,9 @@ class Client:
             self.match.update(dt, thrust, online=self.nats.is_connected)
 
     def close(self) -> None:
-        """Give up the seat and disconnect. Takes a second at most."""
+        """Give up the seat and disconnect. This blocks for a moment, so it is for quitting."""
         if self.lobby.room and self.nats.is_connected:
-            self.lobby.room.leave(lambda result: None)
+            leaving = self.lobby.room.leave(lambda result: None)
+            # In the demo the lobby service runs on this clock too, and could not answer without it.
+            self.nats.run(lambda: leaving.done, 1, clock=pyglet.clock.get_default())
         self.nats.close()

@@ -5,13 +5,14 @@ In a real deployment each is a program of its own. Here they share a process and
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyglet
 
 from natsgame import ErrorCode, NatsError, Settings, Subsystem
 from natsgame.cli.demo import SERVER_NAME, DemoServer
-from natsgame.lobby import LobbyClient, LobbyError, LobbyService, Refusal, Room, load_settings
+from natsgame.lobby import LobbyClient, LobbyError, LobbyService, Refusal, Room, RoomListing, load_settings
 
 from . import bots, rules
 from .backend import Backend
@@ -24,6 +25,19 @@ BOTS = bots.NAMES[:3]
 LOUNGE = {**GAME, "lounge": True}
 HEADLESS_SECONDS = 3
 PATIENCE = 30
+
+
+@dataclass
+class _Found:
+    """What was there before this demo came."""
+
+    demo_server: bool = False
+    service: bool = False
+    lounge: bool = False
+
+
+def _is_lounge(room: RoomListing) -> bool:
+    return room.properties.get("lounge") is True
 
 
 class Demo:
@@ -58,16 +72,17 @@ class Demo:
         """Open the game's window, with bots waiting in a room, and return when it is closed."""
         from .app import App  # which needs a display
 
-        is_demo_server = self._start_hosting()
-        if self._server.is_ours or not is_demo_server:
+        found = self._start_hosting()
+        if not found.lounge:
             self._open_lounge()
             self._wait(lambda: all(bot.lobby.room for bot in self._bots), "The bots found no room")
         app = self._cleanup.enter_context(contextlib.closing(App(self._settings, name)))
-        if is_demo_server:
+        if found.demo_server:
             self._clock.schedule_interval(self._replace_lost_server, 2, app.session.nats)
         print("Run `natsgame demo` again for a second player. Close the window to stop.")
         with contextlib.suppress(KeyboardInterrupt):
             pyglet.app.run()
+        self._clock.unschedule(self._replace_lost_server)
 
     def play_headless(self) -> None:
         """Let bots meet, chat and play one match, and print what happens."""
@@ -110,14 +125,11 @@ class Demo:
                 name, wins, matches = plain(standing.name), standing.wins, standing.matches
                 print(f"  {name:8} won {wins} of {matches}, with {standing.points} points")
 
-    def _start_hosting(self) -> bool:
-        """Start the service and the backend, where wanted. Returns whether the server is a demo's."""
+    def _start_hosting(self) -> _Found:
+        """Start the service and the backend, where they are wanted."""
+        found = _Found(demo_server=True) if self._server.is_ours else self._look_around()
         # Someone's own lobby service may check logins or set limits, and ours would take half its work.
-        has_service = not self._server.is_ours and self._finds_a_service()
-        info = self._nats.server_info
-        is_demo_server = self._server.is_ours or (info is not None and info.name == SERVER_NAME)
-        self._nats.disconnect()
-        if is_demo_server or not has_service:
+        if found.demo_server or not found.service:
             nats = self._attach(load_settings("service", self._settings))
             service = LobbyService(nats)
             nats.wait(service.start(timeout=PATIENCE))
@@ -131,17 +143,21 @@ class Demo:
         except NatsError as error:
             print(f"Running no leaderboard backend here. {error.message}")
             nats.close()
-        return is_demo_server
+        return found
 
-    def _finds_a_service(self) -> bool:
+    def _look_around(self) -> _Found:
+        found = _Found()
         with contextlib.closing(LobbyClient(self._nats, name="Scout", profile="scout")) as scout:
             try:
-                self._nats.wait(scout.connect(timeout=3))
+                self._nats.wait(scout.connect())
+                found.service, found.lounge = True, any(map(_is_lounge, scout.rooms))
             except LobbyError as error:
                 if error.refusal is not Refusal.UNAVAILABLE:
                     raise
-                return False
-        return True
+        info = self._nats.server_info
+        found.demo_server = info is not None and info.name == SERVER_NAME
+        self._nats.disconnect()
+        return found
 
     def _attach(self, settings: Settings) -> Subsystem:
         nats = self._cleanup.enter_context(Subsystem(settings))
@@ -151,7 +167,7 @@ class Demo:
     def _open_lounge(self) -> None:
         async def find_lounge(bot: Bot) -> None:
             # An earlier demo's is still there if a player stayed in it.
-            lounges = [room.id for room in bot.lobby.rooms if room.properties.get("lounge") and room.joinable]
+            lounges = [room.id for room in bot.lobby.rooms if _is_lounge(room) and room.joinable]
             if lounges:
                 await bot.lobby.join(lounges[0])
             else:
@@ -178,6 +194,6 @@ class Demo:
                 self._open_lounge()
 
     def _wait(self, until: Callable[[], object], failure: str) -> None:
-        if not self._nats.run(lambda: bool(until()), PATIENCE, clock=self._clock):
+        if not self._nats.run(until, PATIENCE, clock=self._clock):
             cause = next((bot.last_error.message for bot in self._bots if bot.last_error), "")
             raise NatsError(ErrorCode.TIMEOUT, f"{failure} within {PATIENCE} s. {cause}".strip())

@@ -17,6 +17,8 @@ from .rules import Point, RemoteShip, Ship, World
 SEND_EVERY = 1 / 20
 # With no word from the host for this long, the match is shown as paused.
 PATIENCE = 1.0
+# After the clock runs out: time to let go of WASD, which on the next screen would type into the chat.
+FINAL_WHISTLE = 1.2
 
 
 def match_seconds(room: Room) -> float:
@@ -43,7 +45,7 @@ class Match:
         self.ship = Ship.at_start(0)
         self.others: dict[str, RemoteShip] = {}
         self.is_paused = True
-        self._since_sent = self._since_host = 0.0
+        self._since_sent = self._since_host = self._since_end = 0.0
         self._finishing: Operation[None] | None = None
         self._handles = [
             room.receive("ship", self._on_ship, latest_only=True),
@@ -68,13 +70,17 @@ class Match:
         start = self.ship.position
         if self.world.is_running:
             self.ship.fly(thrust, dt)
+        else:
+            self.ship.vx = self.ship.vy = 0.0
         for other in self.others.values():
             other.glide(dt)
         # Everyone runs the clock, so that it moves smoothly between the host's messages.
         self.world.pass_time(dt)
+        if self.world.seconds_left == 0:
+            self._since_end += dt
         if room.is_host:
             self.world.collect(room.me.id, start, self.ship.position)
-            if self.world.seconds_left == 0:
+            if self._since_end > FINAL_WHISTLE:
                 self._finish(self.world)
 
         self._since_sent += dt

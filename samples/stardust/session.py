@@ -34,6 +34,7 @@ class Session(Client):
         self.awaited_room: str | None = None
         self._room: Room | None = None
         self._bots: list[Bot] = []
+        self._used_names: set[str] = set()
         self._notice = ("", 0.0)
         self._entering: Operation[None] | None = None
         self._asking: Operation[Message] | None = None
@@ -77,8 +78,13 @@ class Session(Client):
 
     def add_bot(self, room: Room) -> None:
         """Bring a bot into the room. It stays for as long as we do."""
-        taken = {player.name for player in room.players} | {bot.lobby.name for bot in self._bots}
-        if name := next((name for name in bots.NAMES if name not in taken), None):
+        # A name is never used twice in a room: it is also the bot's identity, which may have been kicked.
+        self._used_names |= {player.name for player in room.players}
+        name = next((name for name in bots.NAMES if name not in self._used_names), None)
+        if name is None:
+            self.notify("There are no more bots for this room.")
+        else:
+            self._used_names.add(name)
             self._bots.append(Bot(self.nats.settings, name, lambda bot: bot.lobby.join(room.code)))
 
     def refresh_leaderboard(self) -> None:
@@ -96,8 +102,10 @@ class Session(Client):
             self.result = None
         if self.awaited_room:
             self._join_awaited_room()
-        for bot in [bot for bot in self._bots if bot.last_error and not bot.lobby.room]:
-            self._dismiss(bot)
+        for bot in list(self._bots):
+            if bot.last_error and not bot.lobby.room:
+                self.notify(f"{bot.lobby.name} has no seat here.")
+                self._dismiss(bot)
 
     def close(self) -> None:
         """Leave, and take our bots along."""
@@ -126,6 +134,7 @@ class Session(Client):
 
     def _change_room(self, room: Room | None) -> None:
         self._room, self.result, self.awaited_room = room, None, None
+        self._used_names.clear()
         for bot in list(self._bots):
             self._dismiss(bot)
         if room:

@@ -1,6 +1,7 @@
 """The match."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 from pyglet.window import key
@@ -16,6 +17,7 @@ from .base import InRoomScreen, pulse
 
 ARENA = Box(24, 156, rules.WIDTH, rules.HEIGHT)
 BURST_SECONDS = 0.45
+TRAIL = 10
 
 
 @dataclass
@@ -34,6 +36,7 @@ class ArenaScreen(InRoomScreen):
         self._stars: list[Star] = []
         self._bursts: list[_Burst] = []
         self._headings: dict[str, float] = {}
+        self._trails: dict[str, deque[Point]] = {}
 
     def thrust(self) -> Point:
         """Toward the pointer while the button is down, else by the keys."""
@@ -58,6 +61,13 @@ class ArenaScreen(InRoomScreen):
         super().show(dt)
         self.canvas.panel(ARENA.inset(-2), theme.RAISED, radius=16)
         self.canvas.panel(ARENA, theme.WELL, Layer.INSET, radius=14)
+        self.canvas.picture(
+            "glow", ARENA.x + 300, ARENA.center_y, 490, theme.NEBULA, Layer.DECOR, opacity=0.5
+        )
+        self.canvas.picture(
+            "glow", ARENA.x + 800, ARENA.center_y, 490, theme.AURORA, Layer.DECOR, opacity=0.4
+        )
+        self.show_sky(ARENA.inset(8), Layer.DECOR)
         if not (match := self.session.match):
             return
         if world := match.world:
@@ -113,10 +123,13 @@ class ArenaScreen(InRoomScreen):
         is_me = player_id not in match.others
         ship = match.ship if is_me else match.others[player_id].shown
         x, y = ARENA.x + ship.x, ARENA.y + ship.y
-        for puff in range(1, 6):
-            behind_x, behind_y = ship.ahead(-0.03 * puff - 0.02)
-            trail = ARENA.x + behind_x, ARENA.y + behind_y
-            canvas.picture("glow", *trail, 38 - 4 * puff, color, Layer.GLOW, opacity=0.75 - 0.11 * puff)
+        # The exhaust is a puff at each of the ship's last few places.
+        trail = self._trails.setdefault(player_id, deque([(x, y)], TRAIL))
+        if math.dist(trail[0], (x, y)) > 8 or math.hypot(ship.vx, ship.vy) < 30:
+            trail.appendleft((x, y))
+        for age, place in enumerate(trail):
+            strength = 1 - age / TRAIL
+            canvas.picture("glow", *place, 12 + 24 * strength, color, Layer.GLOW, opacity=0.6 * strength)
         canvas.picture("ship", x, y, 2.2 * rules.SHIP_RADIUS, color, rotation=self._heading(player_id, ship))
         if is_me:
             canvas.picture("ring", x, y, 56, color, Layer.GLOW, opacity=0.6)

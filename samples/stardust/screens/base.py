@@ -1,4 +1,4 @@
-"""What every screen has: the sky, the header with the connection's state, and a line of hints."""
+"""What every screen has: a header with the connection's state, and a line of hints."""
 
 import math
 import random
@@ -17,7 +17,7 @@ LEFT = Box(24, 72, 620, 584)
 RIGHT = Box(660, 72, 436, 584)
 
 _chance = random.Random(7)
-_SKY = [(_chance.uniform(0, WIDTH), _chance.uniform(0, HEIGHT), _chance.uniform(2, 4.5)) for _ in range(70)]
+_SKY = [(_chance.random(), _chance.random(), _chance.uniform(2, 4.5)) for _ in range(70)]
 _STATES = {
     ConnectionState.DISCONNECTED: ("Offline", theme.FAINT),
     ConnectionState.CONNECTING: ("Connecting…", theme.GOLD),
@@ -44,9 +44,6 @@ class Screen:
     def show(self, dt: float) -> None:
         """Describe the frame. Subclasses add to this."""
         canvas, session = self.canvas, self.session
-        for x, y, size in _SKY:
-            canvas.picture("dot", x, y, size, theme.GREY, Layer.SKY, opacity=size / 9)
-
         if session.has_entered:
             canvas.picture("star", 40, 36, 30, theme.GOLD)
             canvas.text("STARDUST", 64, 36, 22, bold=True)
@@ -58,6 +55,12 @@ class Screen:
 
         footer, color = (session.notice, theme.RED) if session.notice else (self.hints, theme.FAINT)
         canvas.text(footer, WIDTH / 2, HEIGHT - 22, 14, color, align="center", width=WIDTH - 48)
+
+    def show_sky(self, box: Box, layer: Layer) -> None:
+        """Faint, far stars all over `box`."""
+        for across, down, size in _SKY:
+            x, y = box.x + across * box.width, box.y + down * box.height
+            self.canvas.picture("dot", x, y, size, theme.GREY, layer, opacity=size / 9)
 
     def thrust(self) -> Point:
         """Where the player is steering."""

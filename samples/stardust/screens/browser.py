@@ -22,7 +22,7 @@ class BrowserScreen(Screen):
     def __init__(self, session: Session, widgets: Widgets) -> None:
         super().__init__(session, widgets)
         self._code = TextField("Room code", 12, self._join_by_code)
-        self._chat = ChatPanel(session, widgets, session.lobby.say)
+        self._chat = ChatPanel(session, widgets, in_room=False)
 
     def show(self, dt: float) -> None:
         """Ways in at the top, and the rooms below."""

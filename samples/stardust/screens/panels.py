@@ -1,10 +1,10 @@
 """Parts that several screens show."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from natsgame import Callback, Result
+from natsgame import Result
 from natsgame.lobby import ChatLine
 
 from ..session import Session
@@ -44,12 +44,10 @@ def show_leaderboard(canvas: Canvas, session: Session, box: Box) -> None:
 class ChatPanel:
     """Recent lines over a field to type in. Only the rows that show are laid out."""
 
-    def __init__(
-        self, session: Session, widgets: Widgets, say: Callable[[str, Callback[ChatLine]], object]
-    ) -> None:
+    def __init__(self, session: Session, widgets: Widgets, *, in_room: bool) -> None:
         self._session = session
         self._widgets = widgets
-        self._say = say
+        self._in_room = in_room
         self._field = TextField("Type to chat", session.lobby.limits.line_length, self._send)
 
     def show(self, box: Box, title: str, lines: Sequence[ChatLine], seats: Sequence[str] = ()) -> None:
@@ -88,5 +86,7 @@ class ChatPanel:
             if not result and not self._field.text:
                 self._field.insert(text)  # so that Enter tries again
 
-        self._field.clear()
-        self._say(text, sent)
+        lobby = self._session.lobby
+        if audience := lobby.room if self._in_room else lobby:
+            self._field.clear()
+            audience.say(text, sent, timeout=30)  # long enough to outlast a restart of the server

@@ -16,7 +16,7 @@ class ResultScreen(InRoomScreen):
 
     def __init__(self, session: Session, widgets: Widgets) -> None:
         super().__init__(session, widgets)
-        self._chat = ChatPanel(session, widgets, self.room.say)
+        self._chat = ChatPanel(session, widgets, in_room=True)
 
     def back(self) -> None:
         """Return to the room."""

@@ -24,7 +24,7 @@ class RoomScreen(InRoomScreen):
 
     def __init__(self, session: Session, widgets: Widgets) -> None:
         super().__init__(session, widgets)
-        self._chat = ChatPanel(session, widgets, self.room.say)
+        self._chat = ChatPanel(session, widgets, in_room=True)
 
     def show(self, dt: float) -> None:
         """The room on the left, and its chat on the right."""

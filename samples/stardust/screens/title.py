@@ -5,7 +5,7 @@ import time
 
 from ..session import Session
 from ..ui import theme
-from ..ui.canvas import WIDTH, Box, Layer
+from ..ui.canvas import HEIGHT, WIDTH, Box, Layer
 from ..ui.widgets import TextField, Widgets
 from .base import Screen, pulse
 
@@ -24,6 +24,7 @@ class TitleScreen(Screen):
         """The logo, a field and a button."""
         super().show(dt)
         canvas, middle = self.canvas, WIDTH / 2
+        self.show_sky(Box(0, 0, WIDTH, HEIGHT - 44), Layer.SKY)
         canvas.picture("glow", middle, 200, 620, theme.NEBULA, Layer.SKY, opacity=0.8)
         canvas.picture("glow", middle, 170, 230, theme.GOLD, Layer.GLOW, opacity=0.45 + 0.1 * pulse(2))
         canvas.picture("star", middle, 170, 96, theme.GOLD, rotation=6 * pulse(1))

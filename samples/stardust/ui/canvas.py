@@ -29,6 +29,7 @@ class Layer(IntEnum):
     SKY = auto()
     PANEL = auto()
     INSET = auto()
+    DECOR = auto()
     OUTLINE = auto()
     CONTROL = auto()
     GLOW = auto()

@@ -7,6 +7,7 @@ FONTS = ["Segoe UI", "Helvetica Neue", "DejaVu Sans"]
 
 SPACE = (11, 13, 30)
 NEBULA = (70, 52, 170)
+AURORA = (24, 110, 150)
 PANEL = (23, 26, 52)
 WELL = (14, 16, 36)
 RAISED = (38, 43, 80)
