@@ -150,7 +150,8 @@ def report(plot=None):
             curves[label], late = flooded, sum(each > FRAME for each in flooded)
             print(
                 f"| {label} | {_p99(quiet):.1f} ms | {_p99(flooded):.1f} ms "
-                f"| {_p99(flooded) - _p99(quiet):.1f} ms | {late} of {FRAMES} | {in_time / FLOOD.count:.0%} | {dropped:,} |"
+                f"| {_p99(flooded) - _p99(quiet):.1f} ms | {late} of {FRAMES} "
+                f"| {in_time / FLOOD.count:.0%} | {dropped:,} |"
             )
         games = [_start(_cross, server.url, role) for role in ("receiver", "sender")]
         delays, _ = (json.loads(game.communicate()[0]) for game in games)

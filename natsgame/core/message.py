@@ -32,7 +32,7 @@ class Message(Readable, gc=False):
 
     def respond(self, data: Payload = b"", *, headers: HeadersLike | None = None) -> bool:
         """Answer a request. `False` if the sender gave no usable reply subject, or as for `publish`."""
-        responder = self._responder and self._responder()
+        responder = None if self._responder is None else self._responder()
         return responder is not None and responder.respond(self.reply, data, headers)
 
     def _describe(self) -> str:

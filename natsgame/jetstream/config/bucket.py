@@ -22,7 +22,7 @@ class BucketConfig(Config):
 
     A field that is left out is unset, and reads as None. A new bucket takes the default for it, and in
     a bucket that exists it is neither compared nor changed. The defaults are a `history` of one value
-    per key, no limits, file storage and one replica. `max_bytes` needs nats-server 2.10.
+    per key, no limits, file storage and one replica. `max_bytes` and `replicas` need server 2.10.
     """
 
     name: Field[str, str] = Field(lambda value, _: check_bucket_name(value), REQUIRED)
@@ -58,6 +58,8 @@ class BucketConfig(Config):
     def _problem_before_2_10(self, changes: Mapping[str, Difference]) -> str | None:
         if (self.max_bytes or 0) > 0:
             return "deletes other keys when a bucket reaches max_bytes. Leave it out, or use 2.10 or later"
+        if (self.replicas or 1) > 1:
+            return "lets two writers win one revision of a replicated bucket. Use 2.10 or later"
         return None
 
     def _adjust(self, merged: dict[str, Any], existing: Mapping[str, Any]) -> None:

@@ -147,6 +147,13 @@ def test_changes_that_need_2_10(api, config, change):
         assert changed.differences(api.update(changed, stored)) == []
 
 
+def test_a_replicated_bucket_needs_2_10():
+    replicated = BucketConfig(name="seats", replicas=3)
+    replicated.check_supported((2, 10, 0))
+    with pytest.raises(NatsError, match="two writers"):
+        replicated.check_supported((2, 9, 10))
+
+
 def test_an_old_server_is_kept_from_storing_its_own_api():
     with pytest.raises(NatsError, match="JetStream's own"):
         StreamConfig(name="all", subjects=">").check_supported((2, 9, 10))
