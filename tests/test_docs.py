@@ -56,7 +56,8 @@ def test_an_example_runs(code, request, tmp_path, nats_server, make_subsystem, p
             program.kill()
         output, complaints = program.communicate()
 
-    assert (program.returncode, complaints) == (0, ""), output
+    assert program.returncode == 0, output + complaints
+    assert complaints == "" or ("authenticate=" in code and "--public" in complaints)  # This server is not.
     if promised := re.findall(r"# prints: (.*)", code):
         assert output.splitlines() == promised
 

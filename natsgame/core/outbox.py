@@ -43,7 +43,7 @@ class Outbox:
         self._stretch_left = _STRETCH
         self._control_frames = 0
         self._refusal = ""
-        self._has_complained = False
+        self._has_complained = self._is_opening = False
         self._allow_more()
 
     @property
@@ -130,12 +130,21 @@ class Outbox:
             link.write(self._take(count))
 
     def open(self, link: Link, max_payload: int) -> list[bytes]:
-        """Go online, and hand back the frames that were held, for the caller to queue behind its own."""
+        """Go online, and hand back the held frames, for the caller to queue behind its own.
+
+        Until it calls `opened`, other threads wait for the lock, or they would overtake both.
+        """
+        self._is_opening = True
+        self._allow_more()
         held = self._take_lasting()
         self.link = link
         self.is_awake = False
         self.limit_payload(max_payload)
         return held
+
+    def opened(self) -> None:
+        self._is_opening = False
+        self._allow_more()
 
     def finish(self) -> None:
         """Hand everything to the link now, and hold what comes later for the next one."""
@@ -195,7 +204,7 @@ class Outbox:
     def _allow_more(self) -> None:
         stretch_end = self._stretch_left if self.link is not None else self._capacity
         limit = min(stretch_end, self.size + self._max_payload, self._capacity)
-        self.unchecked_until = -1 if self._refusal else limit
+        self.unchecked_until = -1 if self._refusal or self._is_opening else limit
 
     def _check(self, frame: bytes) -> NatsError | None:
         raw_subject, size = describe_publish(frame)

@@ -176,6 +176,7 @@ class Requests:
             request._transmit()
         for frame in held_frames[position:]:
             self.outbox.publish(frame)
+        self.outbox.opened()
 
     def lose(self, reason: str) -> None:
         """The connection is gone, and the replies with it."""
