@@ -7,10 +7,11 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyglet
 
-from natsgame import ErrorCode, NatsError, Settings, Subsystem
+from natsgame import ErrorCode, NatsError, Operation, Settings, Subsystem
 from natsgame.cli.demo import SERVER_NAME, DemoServer
 from natsgame.lobby import LobbyClient, LobbyError, LobbyService, Refusal, Room, RoomListing, load_settings
 
@@ -24,6 +25,7 @@ from .text import plain
 BOTS = bots.NAMES[:3]
 LOUNGE = {**GAME, "lounge": True}
 HEADLESS_SECONDS = 3
+SMALL_TALK = ("Hello! Anyone for a match?", "Count me in.", "Ready when you are.")
 PATIENCE = 30
 
 
@@ -92,7 +94,7 @@ class Demo:
         properties = {**GAME, "seconds": HEADLESS_SECONDS}
         self._add_bots(
             lambda bot: bot.lobby.create_room("Demo", private=True, properties=properties),
-            wants_match=lambda room: room.match == 0 and len(room.chat) >= len(BOTS),
+            wants_match=lambda room: room.match == 0 and len(room.chat) >= len(SMALL_TALK),
         )
         self._wait(lambda: all(bot.lobby.room for bot in self._bots), "The bots did not meet")
         rooms = [room for bot in self._bots if (room := bot.lobby.room)]
@@ -104,10 +106,8 @@ class Demo:
                 f"The match has started: {HEADLESS_SECONDS} seconds of collecting stars."
             ),
         )
-        for seat, line in zip(
-            rooms, ["Hello! Quick match?", "Count me in.", "Ready when you are."], strict=True
-        ):
-            seat.say(line, timeout=PATIENCE)
+        for seat, line in zip(rooms, SMALL_TALK, strict=True):
+            self._finish(seat.say(line, timeout=PATIENCE), "The bots could not chat")
 
         self._wait(lambda: all(seat.result for seat in rooms), "The match did not finish")
         world = read_result(room.result)
@@ -130,6 +130,8 @@ class Demo:
         found = _Found(demo_server=True) if self._server.is_ours else self._look_around()
         # Someone's own lobby service may check logins or set limits, and ours would take half its work.
         if found.demo_server or not found.service:
+            if not found.demo_server:
+                print("No lobby service answers there, so the demo runs one.")
             nats = self._attach(load_settings("service", self._settings))
             service = LobbyService(nats)
             nats.wait(service.start(timeout=PATIENCE))
@@ -192,6 +194,9 @@ class Demo:
             self._server.start_if_missing()
             if self._server.is_ours and not self._bots:
                 self._open_lounge()
+
+    def _finish(self, operation: Operation[Any], failure: str) -> None:
+        self._wait(lambda: operation.done, failure)
 
     def _wait(self, until: Callable[[], object], failure: str) -> None:
         if not self._nats.run(until, PATIENCE, clock=self._clock):

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from natsgame.devtools.ports import ReservedPort
+from tests.lobby.public import public_server
 from tests.samples.programs import GAME_SETTINGS, PATIENCE, ROOT
 
 DEMO = ("-m", "natsgame", "demo")
@@ -50,6 +51,16 @@ def test_the_headless_match_runs_on_a_server_that_the_environment_names(lobby, l
     lobby(GAME_SETTINGS)
     output = launch(*DEMO, "--headless", cwd=empty).finish()
     assert output.startswith("Using the server")
+    assert_a_match_was_played(output)
+
+
+@pytest.mark.slow
+def test_the_demo_brings_a_service_to_a_public_server_that_has_none(launch, empty, tmp_path):
+    with public_server(tmp_path / "server"):
+        shipped = tmp_path / "server" / "public" / "player-settings.toml"
+        env = {**os.environ, "NATSGAME_SETTINGS": str(shipped)}
+        output = launch(*DEMO, "--headless", cwd=empty, env=env).finish()
+    assert "No lobby service answers" in output
     assert_a_match_was_played(output)
 
 

@@ -36,6 +36,7 @@ class ArenaScreen(InRoomScreen):
         self._stars: list[Star] = []
         self._bursts: list[_Burst] = []
         self._headings: dict[str, float] = {}
+        self._name_tags: list[Box] = []
         self._trails: dict[str, deque[Point]] = {}
 
     def thrust(self) -> Point:
@@ -74,7 +75,9 @@ class ArenaScreen(InRoomScreen):
             self._show_clock(world)
             self._show_stars(world, dt)
             present = {player.id for player in self.room.players if not player.away}
-            for player_id, pilot in world.pilots.items():
+            self._name_tags.clear()
+            # Ours first, so that its name tag is never the one to give way.
+            for player_id, pilot in sorted(world.pilots.items(), key=lambda item: item[0] in match.others):
                 self._show_score(pilot, len(world.pilots), player_id in present)
                 if player_id in present:
                     self._show_ship(match, player_id, pilot)
@@ -133,11 +136,14 @@ class ArenaScreen(InRoomScreen):
         canvas.picture("ship", x, y, 2.2 * rules.SHIP_RADIUS, color, rotation=self._heading(player_id, ship))
         if is_me:
             canvas.picture("ring", x, y, 56, color, Layer.GLOW, opacity=0.6)
+        self._show_name_tag("You" if is_me else pilot.name, x, y + (38 if ship.y < 50 else -38), color)
 
-        name = "You" if is_me else pilot.name
-        margin = canvas.text_width(name, 12, width=110) / 2 + 6
-        x = min(max(x, ARENA.x + margin), ARENA.right - margin)
-        canvas.text(name, x, y + (38 if ship.y < 50 else -38), 12, color, align="center", width=110)
+    def _show_name_tag(self, name: str, x: float, y: float, color: theme.Color) -> None:
+        width = self.canvas.text_width(name, 12, width=110) + 8
+        box = Box(min(max(x - width / 2, ARENA.x), ARENA.right - width), y - 8, width, 16)
+        if not any(map(box.overlaps, self._name_tags)):
+            self._name_tags.append(box)
+            self.canvas.text(name, box.center_x, y, 12, color, align="center", width=110)
 
     def _heading(self, player_id: str, ship: Ship) -> float:
         if math.hypot(ship.vx, ship.vy) > 15:

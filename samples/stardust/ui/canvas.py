@@ -71,6 +71,12 @@ class Box(NamedTuple):
         """This box, smaller by `margin` on every side."""
         return Box(self.x + margin, self.y + margin, self.width - 2 * margin, self.height - 2 * margin)
 
+    def overlaps(self, other: "Box") -> bool:
+        """Whether the two share any area."""
+        return (
+            self.x < other.right and other.x < self.right and self.y < other.bottom and other.y < self.bottom
+        )
+
     def holds(self, x: float, y: float) -> bool:
         """Whether the point is inside."""
         return self.x <= x < self.right and self.y <= y < self.bottom
