@@ -4,7 +4,9 @@ Every player is a real `LobbyClient` with a connection of their own, spread over
 machine. They quick-match into rooms of four. Each then says a line in their room every ten seconds, and
 each room changes as often. Another tenth as many players stay outside, watching the live room list.
 
-A line's delay runs from `say` to `on_chat` at each other member, so it includes the workers' own loops.
+A line's delay runs from `say` to `on_chat` at each other member, whose worker ticks 60 times a second:
+up to 17 ms of it is the wait for a frame. The players cost far more CPU than the service does, so run this
+on an idle machine.
 The exit status is 1 if a line was refused, lost or repeated, or a player was taken for away.
 """
 
@@ -33,9 +35,11 @@ from natsgame.lobby import ChatLine, LobbyClient, LobbyService, Room, load_setti
 
 ROOM_SIZE = 4
 CHAT_EVERY = 10.0
-PLAYERS_PER_WORKER = 500
-JOINING_AT_ONCE = 20
+FRAME = 1 / 60
+PLAYERS_PER_WORKER = 250
+JOINING_AT_ONCE = 10
 STRAGGLER_TIME = 2.0
+PATIENCE = 60.0
 
 
 @dataclass
@@ -93,8 +97,10 @@ class Crowd:
 
     def tick_until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            if not sum(nats.tick() for nats in self._subsystems):
-                time.sleep(0.002)
+            next_frame = time.monotonic() + FRAME
+            for nats in self._subsystems:
+                nats.tick()
+            time.sleep(max(0.001, next_frame - time.monotonic()))
 
     def _add_player(self, seated: bool) -> Operation[Room | None]:
         name = f"Bot {self._number}.{len(self._subsystems)}"
@@ -142,7 +148,7 @@ def work(settings: Settings, number: int, players: int, parent: Connection) -> N
     crowd.tick_until(parent.poll)
     crowd.play(parent.recv())
     parent.send(crowd.tally)
-    crowd.tick_until(lambda: False)
+    crowd.tick_until(parent.poll)  # True also once the parent has gone.
 
 
 def start(running: ExitStack, target: Callable[..., None], *arguments: Any) -> Connection:
@@ -153,7 +159,14 @@ def start(running: ExitStack, target: Callable[..., None], *arguments: Any) -> C
     theirs.close()
     running.callback(process.join)
     running.callback(process.kill)
+    running.enter_context(ours)
     return ours
+
+
+def receive(child: Connection) -> Any:
+    if not child.poll(PATIENCE):
+        sys.exit("The machine is too busy for this many players. Stop other work, or try fewer.")
+    return child.recv()
 
 
 def start_server(running: ExitStack, folder: Path, with_logins: bool) -> Settings:
@@ -174,7 +187,7 @@ def start_server(running: ExitStack, folder: Path, with_logins: bool) -> Setting
 def ask_usage(services: list[Connection]) -> list[tuple[float, float, int]]:
     for service in services:
         service.send("usage")
-    return [service.recv() for service in services]
+    return [receive(service) for service in services]
 
 
 def measure(players: int, args: argparse.Namespace) -> bool:
@@ -185,17 +198,17 @@ def measure(players: int, args: argparse.Namespace) -> bool:
         settings = start_server(running, folder, args.public)
         services = [start(running, serve, settings) for _ in range(args.services)]
         for service in services:
-            service.recv()
+            receive(service)
         shares = [min(PLAYERS_PER_WORKER, players - done) for done in range(0, players, PLAYERS_PER_WORKER)]
         workers = [start(running, work, settings, number, share) for number, share in enumerate(shares)]
         for worker in workers:
-            worker.recv()
+            receive(worker)
         before = ask_usage(services)
         for worker in workers:
             worker.send(args.seconds)
         time.sleep(args.seconds)
         after = ask_usage(services)
-        tallies: list[Tally] = [worker.recv() for worker in workers]
+        tallies: list[Tally] = [receive(worker) for worker in workers]
 
     spans = [
         [late - early for early, late in zip(*pair, strict=True)] for pair in zip(before, after, strict=True)

@@ -12,7 +12,6 @@ from natsgame.lobby.client.link import Link
 from natsgame.lobby.records import RoomListing
 from natsgame.lobby.state import Properties
 
-_REFRESH_EVERY = 1.0
 _INTEREST_LASTS = 5.0
 
 
@@ -24,7 +23,6 @@ class Browser:
         self._on_changed = on_changed
         self._rooms: list[RoomListing] = []
         self._query = protocol.ListRooms({}, joinable=False, digest=0)
-        self._refresh_at = 0.0
         self._interested_until = 0.0
 
     def read(self) -> list[RoomListing]:
@@ -32,20 +30,20 @@ class Browser:
         self._interested_until = time.monotonic() + _INTEREST_LASTS
         return list(self._rooms)
 
-    def set_filter(self, properties: Properties, joinable: bool) -> None:
-        """List only these rooms from now on."""
-        if (properties, joinable) != (self._query.properties, self._query.joinable):
-            self._query = protocol.ListRooms(properties, joinable, digest=0)
-            self._refresh_at = 0.0
-            self.read()
+    def set_filter(self, properties: Properties, joinable: bool) -> bool:
+        """List only these rooms from now on. Returns whether that is a change."""
+        if (properties, joinable) == (self._query.properties, self._query.joinable):
+            return False
+        self._query = protocol.ListRooms(properties, joinable, digest=0)
+        self.read()
+        return True
 
-    def is_due(self, now: float, *, in_room: bool) -> bool:
-        """Whether to refresh now."""
-        return now >= self._refresh_at and (not in_room or now < self._interested_until)
+    def is_wanted(self, now: float, *, in_room: bool) -> bool:
+        """Whether the player may be looking at the list."""
+        return not in_room or now < self._interested_until
 
     async def refresh(self, timeout: float | None = None) -> None:
         """Ask for the list once."""
-        self._refresh_at = time.monotonic() + _REFRESH_EVERY
         query = self._query
         listing = await self._link.look(query, protocol.Listing, timeout)
         if query is self._query and listing.rooms is not None:

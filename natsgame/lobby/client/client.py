@@ -120,7 +120,8 @@ class LobbyClient(EventSource):
     def filter_rooms(self, *, properties: Mapping[str, Any] | None = None, joinable: bool = False) -> None:
         """From the next refresh, list only the rooms with these properties, or only those with space."""
         wanted = arguments.properties(properties)
-        self._session.browser.set_filter(wanted, arguments.typed(joinable, bool, "joinable"))
+        if self._session.browser.set_filter(wanted, arguments.typed(joinable, bool, "joinable")):
+            self._session.do_chores()
 
     def create_room(
         self,

@@ -5,9 +5,8 @@ Notices are sent once. A gap, a reconnect or an interrupted service makes the se
 
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 from natsgame import ErrorCode, Message, NatsError, Subsystem
 from natsgame.lobby import protocol, subjects
@@ -22,10 +21,13 @@ from natsgame.lobby.settings import LobbySettings
 from natsgame.lobby.state import RoomState
 from natsgame.lobby.waiting import connection_of
 
-_CHORES_EVERY = 0.25
+Chore = Callable[[], Awaitable[None]]
+
+_CHORES_EVERY = 1.0
 # After an interruption one more snapshot follows soon, in case the first came from a service that lagged.
 _SECOND_LOOK_AFTER = 2.0
 _SYNC_EVERY = 30.0
+_SNAPSHOTS_IN_A_ROW = 4
 _FINAL = (Refusal.BANNED, Refusal.LOGIN_REFUSED)
 _TURNED_AWAY = (*_FINAL, Refusal.LOBBY_FULL)
 
@@ -97,6 +99,7 @@ class Session:
         """Give up a seat."""
         revision = await self.link.ask(protocol.Leave(room_id), int)
         self._take(protocol.Removed(room_id, revision, LeaveReason.LEFT))
+        self.do_chores()  # The list of rooms is wanted again.
 
     async def act(self, room_id: str, action: protocol.Action) -> None:
         """Do something to a room."""
@@ -115,6 +118,24 @@ class Session:
     def audible(self, lines: Iterable[ChatLine]) -> list[ChatLine]:
         """`lines` without those of muted players."""
         return [line for line in lines if line.sender.id not in self.muted]
+
+    def do_chores(self) -> None:
+        """Do whatever is due. Each player's own timer calls this, which spreads a call to resync."""
+        now = time.monotonic()
+        if self.room:
+            self.room._traffic.forgive(now)
+        connection = connection_of(self.nats)
+        if connection != self._connection:
+            self._connection = connection
+            self._take(protocol.Resync())
+        if self._doing_chores or not (connection and self.link.welcomed):
+            return
+        chores: list[Chore] = [self._sync_in_background] if now >= self._sync_at else []
+        if self.browser.is_wanted(now, in_room=self.room is not None):
+            chores.append(self.browser.refresh)
+        if chores:
+            self._doing_chores = True
+            self.nats.spawn(self._work_through(chores))
 
     async def _log_in(self) -> None:
         # A private server may have a login of its own, which all its players share.
@@ -152,7 +173,7 @@ class Session:
         keep(self.nats.subscribe(subjects.notices(self.me.id), self._on_notice))
         keep(self.nats.subscribe(subjects.EVERYONE, self._on_notice))
         keep(self.nats.publish_every(limits.heartbeat, subjects.heartbeats(self.me.id)))
-        keep(self.nats.call_every(_CHORES_EVERY, self._check_chores))
+        keep(self.nats.call_every(_CHORES_EVERY, self.do_chores))
 
     def _end(self, reason: LeaveReason | None) -> None:
         self.link.welcomed = False
@@ -172,6 +193,8 @@ class Session:
                 if not (feed and feed.receive(notice)):
                     self._gaps[channel] = max(self._gaps.get(channel, 0), sequence)
                     self._sync_at = 0.0
+                    if feed and feed.cursor is not None:
+                        self.do_chores()
             case protocol.Changed(state):
                 if room and room.id == state.id and state.seat_of(self.me.id) and state.seat_of(state.host):
                     room._update(state)
@@ -185,25 +208,11 @@ class Session:
             case _:
                 self._sync_at, self._interrupted = 0.0, True
 
-    def _check_chores(self) -> None:
-        now = time.monotonic()
-        if self.room:
-            self.room._traffic.forgive(now)
-        connection = connection_of(self.nats)
-        if connection != self._connection:
-            self._connection = connection
-            self._take(protocol.Resync())
-        if connection and not self._doing_chores:
-            if now >= self._sync_at:
-                self.nats.spawn(self._do_chore(self._sync_in_background))
-            elif self.browser.is_due(now, in_room=self.room is not None):
-                self.nats.spawn(self._do_chore(self.browser.refresh))
-
-    async def _do_chore(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    async def _work_through(self, chores: list[Chore]) -> None:
         """A chore that fails is still due, and so is tried again."""
-        self._doing_chores = True
         try:
-            await chore()
+            for chore in chores:
+                await chore()
         except NatsError as error:
             if isinstance(error, LobbyError) and error.refusal in _FINAL and self.link.welcomed:
                 self._log_out(error)
@@ -212,7 +221,9 @@ class Session:
             self._doing_chores = False
 
     async def _sync_in_background(self) -> None:
-        self._apply(await self.link.look(self._sync_command(), protocol.Snapshot))
+        for _ in range(_SNAPSHOTS_IN_A_ROW):
+            if self._apply(await self.link.look(self._sync_command(), protocol.Snapshot)):
+                return
 
     async def _catch_up(self) -> None:
         while not self._apply(await self.link.ask(self._sync_command(), protocol.Snapshot)):
@@ -280,7 +291,7 @@ class Session:
             self._emit("on_chat", line)
 
 
-async def _quietly(step: Coroutine[Any, Any, None]) -> None:
+async def _quietly(step: Awaitable[None]) -> None:
     """Run a step that the chores will repeat if it fails."""
     with suppress(NatsError):
         await step
