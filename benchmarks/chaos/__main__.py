@@ -30,12 +30,15 @@ def main() -> int:
         parser.error("--faults must be 1 or more")
     faults = args.faults or (KINDS if args.short else 4 * KINDS)
 
-    version = ".".join(map(str, server_version(find_server())))
+    version = server_version(find_server())
+    sizes = [args.nodes] if args.nodes else [1, 3]
+    if 3 in sizes and version < (2, 10, 0):
+        parser.error("a cluster needs nats-server 2.10 or later: add --nodes 1, or set $NATS_SERVER_BIN")
     failed = False
     with _sabotage(parser, args.sabotage):
         for seed in args.seeds or ([1] if args.short else [1, 2, 3]):
-            for nodes in [args.nodes] if args.nodes else [1, 3]:
-                print(f"Seed {seed}, {nodes} x nats-server {version}", flush=True)
+            for nodes in sizes:
+                print(f"Seed {seed}, {nodes} x nats-server {'.'.join(map(str, version))}", flush=True)
                 evidence = Path(tempfile.mkdtemp(prefix="natsgame-chaos-"))
                 history = run(seed, nodes, faults, SHORT_LENGTHS if args.short else LENGTHS, evidence)
                 _summarise(history)

@@ -14,6 +14,7 @@ from benchmarks.chaos.player import BUCKET, CONSUMER, STREAM
 from benchmarks.chaos.world import World
 from natsgame.devtools import LocalServer
 from natsgame.devtools.bad_network import Direction
+from tests.support.cluster import Node
 
 Strike: TypeAlias = Callable[[World, random.Random], AbstractContextManager[str]]
 
@@ -23,14 +24,23 @@ SHORT_LENGTHS = (0.1, 0.5, 1.0, 2.5)
 
 
 @contextmanager
-def _end_server(world: World, rng: random.Random, *, kill: bool) -> Iterator[str]:
+def _kill(world: World, rng: random.Random) -> Iterator[str]:
     server, role = _pick_server(world, rng)
-    if kill:
-        server.kill()
+    server.kill()
+    yield f"kill {role}"
+    server.start()
+
+
+@contextmanager
+def _stop(world: World, rng: random.Random) -> Iterator[str]:
+    server, role = _pick_server(world, rng)
+    if isinstance(server, Node) and rng.random() < 0.5:
+        server.lame_duck()
+        yield f"put {role} in lame-duck mode"
     else:
         server.stop()
-    yield f"{'kill' if kill else 'stop'} {role}"
-    server.start()
+        yield f"stop {role}"
+    server.restart()
 
 
 @contextmanager
@@ -89,9 +99,17 @@ def _stall_game(world: World, rng: random.Random, *, meanwhile: Strike | None = 
     player.wake()
 
 
+@contextmanager
+def _disconnect(world: World, rng: random.Random) -> Iterator[str]:
+    player = rng.choice(world.players)
+    player.wants_connection = False
+    yield f"have {player.diary.name} call disconnect()"
+    player.wants_connection = True
+
+
 _STRIKES: tuple[Strike, ...] = (
-    partial(_end_server, kill=True),
-    partial(_end_server, kill=False),
+    _kill,
+    _stop,
     _kill_all,
     partial(_freeze, then_kill=False),
     partial(_freeze, then_kill=True),
@@ -100,7 +118,8 @@ _STRIKES: tuple[Strike, ...] = (
     partial(_stall, direction="to_client", then_cut=True),
     partial(_stall, direction="to_server", then_cut=True),
     _stall_game,
-    partial(_stall_game, meanwhile=partial(_end_server, kill=True)),
+    partial(_stall_game, meanwhile=_kill),
+    _disconnect,
 )
 KINDS = len(_STRIKES)
 

@@ -18,6 +18,7 @@ TIMEOUTS = (0.3, 2.0, 5.0, 5.0, 10.0)
 
 _BEAT = 0.08
 _PAUSE = 0.2
+_CONNECT_TIMEOUT = 60
 _SLOTS = 8
 # All players fight over one counter, and move on to the next before its list of tokens grows long.
 _SECONDS_PER_COUNTER = 10
@@ -37,7 +38,7 @@ class Player:
 
     def __init__(self, name: str, settings: Settings, seed: int) -> None:
         self.diary = Diary(name)
-        self.is_writing = True
+        self.is_writing = self.wants_connection = True
         self._random = random.Random(f"{seed} {name}")
         self._nats = Subsystem(settings)
         self._bucket = self._nats.jetstream.kv.bucket(BUCKET)
@@ -50,7 +51,7 @@ class Player:
     def __enter__(self) -> "Player":
         nats, consumers = self._nats, self._nats.jetstream.consumers
         nats.push_handlers(on_error=self._on_error)
-        nats.wait(nats.connect(timeout=60))
+        nats.wait(nats.connect(timeout=_CONNECT_TIMEOUT))
         consumers.replay(STREAM, partial(self._on_message, "replay", self.diary.replayed))
         consumers.consume(STREAM, CONSUMER, partial(self._on_message, "consume", self.diary.consumed))
         self._view = self._bucket.view("slot.>", on_change=self._on_change)
@@ -78,9 +79,15 @@ class Player:
         return [f"{self.diary.name} {name}" for name, newest in self._progress.items() if newest < moment]
 
     def _play(self) -> None:
-        last = time.monotonic()
+        last, has_left = time.monotonic(), False
         while not self._is_over:
             self._awake.wait()
+            if self.wants_connection == has_left:
+                has_left = not has_left
+                if has_left:
+                    self._nats.disconnect()
+                else:
+                    self._nats.connect(timeout=_CONNECT_TIMEOUT)
             self._nats.run(timeout=_PAUSE / 4)
             now = time.monotonic()
             if now - last > _PAUSE:

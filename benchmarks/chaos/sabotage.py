@@ -62,17 +62,18 @@ def _resume_at(offset: int) -> Patch:
     return patch.object(Reader, "_find_place", misplace)
 
 
-def _ack_unhandled() -> Patch:
-    """When the connection goes, `consume` acknowledges what waits for a tick, and forgets it."""
-    stop_receiving = Consuming._stop_receiving
+def _skip_redeliveries() -> Patch:
+    """`consume` takes a message that comes again for one that the game has had, and acknowledges it."""
+    take = Consuming._take
 
-    def forget(feed: Consuming) -> None:
-        stop_receiving(feed)
-        for message in feed._held():
+    def skip(feed: Consuming, message: Any) -> None:
+        if message.num_delivered > 1:
             message.ack()
-        feed._waiting.clear()
+            feed._wake()
+        else:
+            take(feed, message)
 
-    return patch.object(Consuming, "_stop_receiving", forget)
+    return patch.object(Consuming, "_take", skip)
 
 
 def _view_skips_outage() -> Patch:
@@ -117,7 +118,7 @@ SABOTAGES: dict[str, Callable[[], Patch]] = {
     "false-conflict": _false_conflict,
     "resume-late": lambda: _resume_at(1),
     "resume-early": lambda: _resume_at(-1),
-    "ack-unhandled": _ack_unhandled,
+    "skip-redeliveries": _skip_redeliveries,
     "view-skips-outage": _view_skips_outage,
     "no-timeouts": _no_timeouts,
     "fail-twice": _fail_twice,
