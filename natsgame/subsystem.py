@@ -240,13 +240,14 @@ class Subsystem(EventSource):
     def publish_every(self, interval: Duration, subject: str, data: Payload = b"") -> Handle:
         """A heartbeat: publish now and at each `interval` while connected, even when nothing ticks."""
         period, payload = _interval(interval), encode(data)
-        self.publish(subject, payload, hold=False)
-        return Repeater(
-            self._runtime,
-            self._runtime.io,
-            period,
-            lambda: self._connection.is_online and self.publish(subject, payload, hold=False),
-        )
+        check_subject(subject)
+
+        def beat() -> None:
+            if self._connection.is_online:
+                self.publish(subject, payload, hold=False)
+
+        beat()
+        return Repeater(self._runtime, self._runtime.io, period, beat)
 
     def subscribe(
         self,

@@ -4,7 +4,8 @@ Its state is guarded by the I/O thread's lock.
 """
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from io import BytesIO
 from typing import TypeAlias
@@ -45,8 +46,8 @@ class Framer:
         self._responder = weakref.ref(responder)
         self._on_control = on_control
         self._known: dict[bytes, tuple[str, int, Callable[[Message], None], Mailbox]] = {}
-        self._partial: list[bytes] = []
-        self._missing = 0
+        self._partial_line = b""
+        self._partial_frame: _PartialFrame | None = None
 
     def forget_if_full(self) -> None:
         """Make room for the subjects that are in use now."""
@@ -54,20 +55,19 @@ class Framer:
             self._known.clear()
 
     def feed(self, chunk: bytes) -> int:
-        """Deliver every frame that `chunk` completes, and return how many were messages.
+        """Deliver every frame that `chunk` completes, and return how many were messages."""
+        stream = BytesIO(self._partial_line + chunk)
+        self._partial_line = b""
+        if (frame := self._partial_frame) is None:
+            return self._deliver(stream)
+        if not frame.fill_from(stream):
+            return 0
+        self._partial_frame = None
+        return self._deliver(frame) + self._deliver(stream)
 
-        This is the hot loop. A control line that was seen before is looked up instead of parsed, which
-        takes a third of the time, and `BytesIO` slices faster than `split` and never scans a payload.
-        """
-        if self._partial:
-            self._partial.append(chunk)
-            self._missing -= len(chunk)
-            if self._missing > 0:
-                return 0
-            chunk = b"".join(self._partial)
-            self._partial = []
-
-        stream = BytesIO(chunk)
+    def _deliver(self, stream: "BytesIO | _PartialFrame") -> int:
+        # This is the hot loop. A control line that was seen before is looked up instead of parsed, which
+        # takes a third of the time, and BytesIO slices faster than `split` and never scans a payload.
         read, known, arrivals = stream.read, self._known, self._arrivals
         messages = 0
         for line in stream:
@@ -138,7 +138,7 @@ class Framer:
     def _keep_partial_line(self, line: bytes) -> None:
         if line.endswith(b"\n") or len(line) > _LONGEST_LINE:
             raise ProtocolError(line[:80])
-        self._partial, self._missing = [line], 1
+        self._partial_line = line
 
     def _keep_partial(self, line: bytes, body: bytes, size: int) -> None:
         if not line.endswith(b"\n"):
@@ -146,4 +146,33 @@ class Framer:
         elif len(body) >= size + 2:
             raise ProtocolError(line[:80])
         else:
-            self._partial, self._missing = [line, body], size + 2 - len(body)
+            self._partial_frame = _PartialFrame(line, body, size + 2 - len(body))
+
+
+class _PartialFrame:
+    """A message that spans reads. Once whole it reads like a `BytesIO`, copying its payload only once."""
+
+    def __init__(self, line: bytes, body: bytes, missing: int) -> None:
+        self._line = line
+        self._pieces = deque([memoryview(body)])
+        self._missing = missing
+
+    def fill_from(self, stream: BytesIO) -> bool:
+        """Take what it lacks, and return whether it is whole."""
+        piece = stream.read(self._missing)
+        self._pieces.append(memoryview(piece))
+        self._missing -= len(piece)
+        return not self._missing
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self._line
+
+    def read(self, size: int) -> bytes:
+        taken = []
+        while size > 0 and self._pieces:
+            piece = self._pieces.popleft()
+            if len(piece) > size:
+                self._pieces.appendleft(piece[size:])
+            taken.append(piece[:size])
+            size -= len(piece)
+        return b"".join(taken)

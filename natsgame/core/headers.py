@@ -24,7 +24,7 @@ class Headers(Mapping[str, str]):
         self._values: dict[str, list[str]] = {}
         for line in block.decode(errors="replace").split("\r\n")[1:]:
             name, colon, value = line.partition(":")
-            if name and colon:
+            if colon and _NAME.fullmatch(name) and "\r" not in value and "\n" not in value:
                 self._values.setdefault(name, []).append(value.removeprefix(" "))
 
     def get_all(self, name: str) -> list[str]:

@@ -47,6 +47,7 @@ class Result(msgspec.Struct, Generic[T]):
 
 
 Callback: TypeAlias = Callable[[Result[T]], object]
+"""A function that takes an operation's `Result`. It may be `async`."""
 
 
 class Side(Protocol):

@@ -18,6 +18,7 @@ class _Dataclass(Protocol):
 Payload: TypeAlias = (
     bytes | bytearray | memoryview | str | dict[Any, Any] | list[Any] | tuple[Any, ...] | _Dataclass
 ) | msgspec.Struct
+"""What can be sent: bytes as they are, a str as UTF-8, and the rest as MessagePack."""
 
 # msgspec writes the same MessagePack as msgpack does, but takes dataclasses and is safe from any thread.
 _pack = msgspec.msgpack.Encoder().encode
@@ -61,7 +62,7 @@ class Readable(msgspec.Struct, gc=False):
         try:
             return self.data.decode()
         except UnicodeDecodeError as error:
-            raise self._unreadable("UTF-8 text", error) from None
+            raise self._unreadable("UTF-8 text", self._hint() or error) from None
 
     @overload
     def json(self, /) -> Any: ...
@@ -77,7 +78,7 @@ class Readable(msgspec.Struct, gc=False):
         except msgspec.ValidationError as error:
             raise self._unreadable(_a(kind), error) from None
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise self._unreadable("JSON", error) from None
+            raise self._unreadable("JSON", self._hint() or error) from None
 
     @overload
     def unpack(self, /) -> Any: ...
@@ -102,6 +103,11 @@ class Readable(msgspec.Struct, gc=False):
             return msgspec.convert(value, kind)
         except (msgspec.ValidationError, RecursionError) as error:
             raise self._unreadable(_a(kind), error) from None
+
+    def _hint(self) -> str:
+        return (
+            "a dict, a list or a dataclass is read with .unpack()" if self.data[:1] in _MAP_OR_ARRAY else ""
+        )
 
     def _unreadable(self, expected: str, why: object) -> NatsError:
         return NatsError(ErrorCode.SERIALIZATION_ERROR, f"{self._describe()} is not {expected}: {why}.")
