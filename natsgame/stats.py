@@ -22,4 +22,4 @@ class Stats:
     rtt: float | None
     """Seconds to the server and back, or `None` while offline."""
     tick_cost: float
-    """Seconds that the last tick spent on its work."""
+    """Seconds spent by the last tick that had work."""

@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Protocol
 from weakref import WeakMethod
 
@@ -39,6 +39,8 @@ class EventSource(EventDispatcher):
             for name, method in vars(cls).items()
             if name.startswith("on_") and hasattr(method, "__code__")
         }
+        if cls._parameters:  # A subclass may add events, so a new name is not a mistake as such.
+            _warn_of_misspellings(cls.__name__, declared, cls._parameters)
         cls._parameters = declared | cls._parameters
         cls.event_types = list(cls._parameters)
 
@@ -47,7 +49,7 @@ class EventSource(EventDispatcher):
 
     def __setattr__(self, name: str, value: object) -> None:
         # `nats.on_conected = f` would otherwise be accepted, and never called.
-        if name.startswith("on_") and callable(value):
+        if name.startswith("on_") and (callable(value) or name in self.event_types):
             self._check(name, value)
         super().__setattr__(name, value)
 
@@ -56,16 +58,26 @@ class EventSource(EventDispatcher):
         self._check(name, handler() if isinstance(handler, WeakMethod) else handler)
         super().set_handler(name, handler)
 
+    def push_handlers(self, *args: Any, **kwargs: Any) -> None:
+        """As `set_handlers`, on a new level of the stack, which `pop_handlers` takes off again."""
+        try:
+            super().push_handlers(*args, **kwargs)
+        except InvalidParameterError:
+            self.pop_handlers()
+            raise
+
     def set_handlers(self, *args: Any, **kwargs: Any) -> None:
         """Attach functions by their names, objects by their methods' names, and keywords."""
         for name in [*kwargs, *(each.__name__ for each in args if hasattr(each, "__code__"))]:
             self._check_name(name)
         for listener in args:
-            self._warn_of_misspellings(listener)
+            # An object may serve a window too, so its other `on_` methods are not mistakes as such.
+            _warn_of_misspellings(type(listener).__name__, dir(listener), self.event_types)
         super().set_handlers(*args, **kwargs)
 
     def dispatch_event(self, event_type: str, *args: Any) -> bool | None:
         """In a tick: call the handlers, newest first. What they raise goes to the subsystem's `on_error`."""
+        self._check_name(event_type)
         name = f"The {event_type} handler"
         for frame in list(self._event_stack):
             handler = frame.get(event_type)
@@ -85,10 +97,10 @@ class EventSource(EventDispatcher):
             advice = f"Did you mean {close[0]}?" if close else f"It has {', '.join(self.event_types)}."
             raise UnknownEventError(f"{type(self).__name__} has no event {name}. {advice}")
 
-    def _warn_of_misspellings(self, listener: object) -> None:
-        # An object may serve a window too, so its other `on_` methods are not mistakes as such.
-        names = {name for name in dir(listener) if name.startswith("on_")} - {"on_close"}
-        missing = set(self.event_types) - names
-        for name in names - set(self.event_types):
-            for meant in difflib.get_close_matches(name, missing, 1, cutoff=0.9):
-                log.warning("%s.%s is never called. Did you mean %s?", type(listener).__name__, name, meant)
+
+def _warn_of_misspellings(owner: str, members: Iterable[str], events: Iterable[str]) -> None:
+    names = {name for name in members if name.startswith("on_")} - {"on_close"}
+    missing = set(events) - names
+    for name in names - set(events):
+        for meant in difflib.get_close_matches(name, missing, 1, cutoff=0.9):
+            log.warning("%s.%s is never called. Did you mean %s?", owner, name, meant)

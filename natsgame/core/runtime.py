@@ -12,7 +12,7 @@ from natsgame.core.dispatch import Dispatcher
 from natsgame.core.operation import Callback, Operation, Result
 from natsgame.core.subjects import quoted
 from natsgame.core.task import Task
-from natsgame.core.timers import Sleep
+from natsgame.core.timers import Sleep, check_error
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 from natsgame.transport.io_thread import IoThread
 from natsgame.units import Duration, seconds
@@ -33,6 +33,8 @@ class Runtime:
         self.game = Dispatcher(self.lock, self.follow, self._raised)
         self.deadlines = Deadlines(self.io)
         self.default_timeout = default_timeout
+        self.is_closed = False
+        """Whether the last tick that can be counted on is over."""
         self._on_error = on_error
         self._announcing = False
         self._waiting_errors = 0
@@ -84,7 +86,7 @@ class Runtime:
     def announce(self, error: NatsError) -> None:
         """In a tick: send `error` to the log and to `on_error`."""
         if error.code is not ErrorCode.HANDLER_FAILED:
-            log.warning("%s: %s", error.code.name, error.message)
+            _log(error)
         if self._announcing:  # An `on_error` that fails must not be told so, for ever.
             return
         self._announcing = True
@@ -95,6 +97,10 @@ class Runtime:
 
     def report(self, error: NatsError) -> None:
         """From any thread: `announce` it in the next tick."""
+        check_error(error, "report()")
+        if self.is_closed:
+            _log(error)
+            return
         with self.lock:
             if self._waiting_errors >= MAX_WAITING_ERRORS:
                 self._skipped_errors += 1
@@ -142,6 +148,10 @@ class Runtime:
         return any(op._delays_closing(deadline, horizon) for deadline, op in self.deadlines.operations())
 
 
+def _log(error: NatsError) -> None:
+    log.warning("%s: %s", error.code.name, error.message)
+
+
 def check_handler(handler: object, what: str, *parameters: str) -> None:
     """Refuse a handler that cannot take `parameters` now, rather than at the first message."""
     wanted = f"({', '.join(parameters)})"
@@ -149,6 +159,10 @@ def check_handler(handler: object, what: str, *parameters: str) -> None:
         raise InvalidParameterError(
             f"{what} must be a function that takes {wanted}, not {quoted(handler)}. "
             "Pass the function itself, without calling it."
+        )
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise InvalidParameterError(
+            f"{what} has a `yield`, so it would never run. Use `async def` and await."
         )
     try:
         signature = inspect.signature(handler)

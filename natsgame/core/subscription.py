@@ -62,6 +62,7 @@ class Subscription:
                 del self._owner.active[self._key]
                 self._owner.interests.remove(self._sid)
                 self._mailbox.close()
+                self._key = None  # It can hold the handler, and with that a whole scene.
 
     def __repr__(self) -> str:
         return f"<Subscription to {self.subject!r}, {self.pending} pending>"

@@ -2,7 +2,7 @@
 
 from collections.abc import Coroutine
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 from natsgame.core.operation import Callback, Operation, Side
 from natsgame.core.subjects import quoted
@@ -93,6 +93,9 @@ class Task(Operation[T]):
         with awaited._runtime.lock:
             self._awaited = awaited
             awaited._waiters += (self._resume,)
+        if awaited._result is not None:  # Another thread has ended it since `await` looked.
+            with self._runtime.lock:
+                self._runs_on.post(partial(self._continue, awaited))
 
     def _resume(self, awaited: Operation[Any]) -> None:
         if awaited._side is self._runs_on:
@@ -107,29 +110,39 @@ class Task(Operation[T]):
             self._awaited = None
             self._step()
 
-    def _stop_awaiting(self, *, cancel: bool) -> None:
+    def _stop_awaiting(self) -> Operation[Any] | None:
+        """Returns what it was awaiting, if nobody else has a use for that."""
         awaited, self._awaited = self._awaited, None
-        if awaited is not None:
-            awaited._waiters = tuple(waiter for waiter in awaited._waiters if waiter != self._resume)
-            has_other_owner = awaited._waiters or awaited._callback or awaited._runtime is not self._runtime
-            if cancel and not has_other_owner:
-                awaited.cancel()
+        if awaited is None:
+            return None
+        awaited._waiters = tuple(waiter for waiter in awaited._waiters if waiter != self._resume)
+        has_other_owner = awaited._waiters or awaited._callback or awaited._runtime is not self._runtime
+        return None if has_other_owner else awaited
+
+    def _cancel_awaited(self) -> None:
+        if (orphan := self._stop_awaiting()) is not None:
+            orphan.cancel()
 
     def _interrupt(self) -> None:
         with self._runtime.lock:
             if self._unwinding:
                 return
             self._unwinding = True
-            self._stop_awaiting(cancel=True)
+            self._cancel_awaited()
         self._step(_Interrupted())
 
     def _release(self) -> None:
         if not self._unwinding:
-            self._stop_awaiting(cancel=True)
+            self._cancel_awaited()
             self._runs_on.post(self._interrupt)
 
     def _disown(self) -> None:
-        self._stop_awaiting(cancel=False)
+        if not is_game_coroutine(self):  # To the game it is one operation, however many steps it takes.
+            super()._disown()
+            return
+        orphan = self._stop_awaiting()
+        if orphan is not None and not is_game_coroutine(orphan):
+            orphan._disown()
         self.cancel()
 
     def _describe(self) -> str:
@@ -147,4 +160,9 @@ class Task(Operation[T]):
 
     def _delays_closing(self, deadline: float, horizon: float) -> bool:
         # For the game's coroutines it is what they await that counts: one may well loop for ever.
-        return self._runs_on is not self._runtime.game and self._side is self._runtime.game
+        return not is_game_coroutine(self) and self._side is self._runtime.game
+
+
+def is_game_coroutine(operation: Operation[Any]) -> TypeGuard[Task[Any]]:
+    """Whether `operation` runs the game's code, and not ours."""
+    return isinstance(operation, Task) and operation._runs_on is operation._runtime.game

@@ -6,7 +6,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING, TypeVar
 
 from natsgame.core.operation import Callback, Operation, Side
-from natsgame.errors import NatsError
+from natsgame.core.subjects import quoted
+from natsgame.errors import InvalidParameterError, NatsError
 
 if TYPE_CHECKING:
     from natsgame.core.runtime import Runtime
@@ -47,11 +48,24 @@ class Promise(Operation[T]):
 
     def fail(self, error: NatsError) -> None:
         """End it with `error`."""
+        check_error(error, "fail()")
         with self._runtime.lock:
             self._fail(error)
 
+    def _disown(self) -> None:
+        if self._waiters:
+            super()._disown()
+        else:
+            self.cancel()
+
     def _delays_closing(self, deadline: float, horizon: float) -> bool:
         return deadline < math.inf
+
+
+def check_error(error: object, call: str) -> None:
+    """Refuse what is not a `NatsError` now, rather than in the tick that would deliver it."""
+    if not isinstance(error, NatsError):
+        raise InvalidParameterError(f"{call} takes a NatsError, not {quoted(error)}.")
 
 
 class Repeater:
