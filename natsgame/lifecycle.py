@@ -5,6 +5,7 @@ Unless a method says otherwise, it is called under the I/O thread's lock.
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -13,9 +14,9 @@ from typing import Any
 from natsgame.core.connection import Connection, ConnectionState
 from natsgame.core.operation import Callback, Operation, ignore
 from natsgame.core.requests import Flush
-from natsgame.core.task import Task
+from natsgame.core.task import Task, is_game_coroutine
 from natsgame.core.ticker import Ticker
-from natsgame.core.timers import Sleep
+from natsgame.core.timers import Promise, Sleep
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.context import JetStream
 from natsgame.settings import Settings
@@ -48,7 +49,14 @@ class _Connect(Operation[ServerInfo]):
 
 
 class _Drain(Task[None]):
-    __slots__ = ()
+    __slots__ = ("_leave",)
+    _leave: Callable[[], None]
+
+    def _release(self) -> None:
+        # Not in a `finally` of the coroutine, which may be cancelled before its first step.
+        if self._outcome is not None and self._outcome.error is not None:
+            self._leave()
+        super()._release()
 
     def _delays_closing(self, deadline: float, horizon: float) -> bool:
         return False
@@ -98,9 +106,15 @@ class Lifecycle:
         self._connection.interests.set_draining(False)
 
     def drain(self, callback: Callback[None] | None, timeout: float, reason: str) -> Operation[None]:
-        runtime = self._runtime
-        coroutine = self._drain(self._round, reason)
+        runtime, round_ = self._runtime, self._round
+
+        def leave() -> None:
+            if round_ == self._round:
+                self.disconnect(reason)
+
+        coroutine = self._drain(round_, leave)
         task = _Drain(runtime, runtime.game, callback, timeout, coroutine, runtime.io, "drain()")
+        task._leave = leave
         self._connection.interests.set_draining(True)
         self._jetstream._api.suspend_feeds(hand_back=False)
         task._start()
@@ -112,7 +126,7 @@ class Lifecycle:
         try:
             with runtime.lock:
                 drained = self.drain(ignore, _GRACE * 0.95, "Closed.")
-            ticker.run(lambda: drained.done, _GRACE, None)
+            ticker.run(lambda: drained.done and self.state is ConnectionState.DISCONNECTED, _GRACE, None)
         finally:
             with runtime.lock:
                 self.disconnect("Closed.")
@@ -121,7 +135,10 @@ class Lifecycle:
                 self._cancel_operations(runtime.game)
                 runtime.io.post(partial(self._cancel_operations, runtime.io))
             runtime.io.stop()
-        for mailbox in self._connection.interests.mailboxes.values():
+        mailboxes = list(self._connection.interests.mailboxes.values())
+        if unhandled := sum(len(mailbox.items) for mailbox in mailboxes):
+            log.warning("Closed with %d messages not handled: a second was too short for them.", unhandled)
+        for mailbox in mailboxes:
             mailbox.close()
         if unsent := self._connection.outbox.unsent:
             log.warning("Closed with %d messages unsent. %s", unsent, self._connection.why_offline())
@@ -130,6 +147,7 @@ class Lifecycle:
         with runtime.lock:
             runtime.game.post(last)
         ticker.run(lambda: not runtime.game.has_calls, _GRACE / 4, None)
+        runtime.is_closed = True
 
     def _on_state(self, state: ConnectionState, reason: str) -> None:
         connection = self._connection
@@ -163,20 +181,15 @@ class Lifecycle:
                 operation._fail(error)
         return bool(waiting)
 
-    async def _drain(self, round_: int, reason: str) -> None:
+    async def _drain(self, round_: int, leave: Callable[[], None]) -> None:
         connection, runtime = self._connection, self._runtime
         horizon = perf_counter() + _GRACE
-        try:
-            if connection.is_online:  # Once this is back, all that was on its way here has arrived.
-                with contextlib.suppress(NatsError):
-                    await connection.requests.send(
-                        Flush(connection.requests, runtime.io, None, float("inf"), b"")
-                    )
-            while round_ == self._round and (runtime.game.has_work or self._can_still_finish(horizon)):
-                await runtime.pause(_POLL)
-        finally:
-            if round_ == self._round:
-                self.disconnect(reason)
+        if connection.is_online:  # Once this is back, all that was on its way here has arrived.
+            with contextlib.suppress(NatsError):
+                await connection.requests.send(Flush(connection.requests, runtime.io, None, math.inf, b""))
+        while round_ == self._round and (runtime.game.has_work or self._can_still_finish(horizon)):
+            await runtime.pause(_POLL)
+        leave()
         while round_ == self._round and connection.state is not ConnectionState.DISCONNECTED:
             await connection.changed.wait()
         if (unsent := connection.outbox.unsent) and not self._ticker.is_closing and round_ == self._round:
@@ -195,12 +208,17 @@ class Lifecycle:
         unfinished: list[Operation[Any]] = [
             operation for _, operation in self._runtime.deadlines.operations() if operation._side is side
         ]
+        for coroutine in filter(is_game_coroutine, unfinished):
+            awaited = coroutine._awaited
+            if awaited is not None and not _is_passive(awaited):
+                log.warning(
+                    "%s was cut short by close(). %s had not finished.",
+                    coroutine._describe(),
+                    awaited._describe(),
+                )
         # Coroutines go first, so that they are unwound rather than shown an error that they might retry.
         for operation in sorted(unfinished, key=lambda operation: not isinstance(operation, Task)):
-            is_waiting_only = isinstance(operation, Sleep) or (
-                isinstance(operation, Task) and operation._runs_on is side
-            )
-            if side is self._runtime.io or (is_waiting_only and operation._callback is None):
+            if side is self._runtime.io or (_is_passive(operation) and operation._callback is None):
                 log.debug("%s was cancelled by close().", operation._describe())
                 operation.cancel()
             else:
@@ -209,3 +227,8 @@ class Lifecycle:
     def _cancel_late_operations(self) -> None:
         with self._runtime.lock:
             self._cancel_operations(self._runtime.game)
+
+
+def _is_passive(operation: Operation[Any]) -> bool:
+    """Whether it has nothing of its own for the server, so that nothing is lost with it."""
+    return isinstance(operation, (Sleep, Promise, _Connect)) or is_game_coroutine(operation)

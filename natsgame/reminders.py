@@ -11,10 +11,16 @@ from natsgame.core.ticker import Ticker
 log = logging.getLogger("natsgame.core")
 
 _PATIENCE = 3.0
+# Ticks at the start alone may be those of a wait(). A game that has a loop is free to pause it.
+_LOOKS_THAT_PROVE_A_LOOP = 2
 
 _NEVER_TICKED = (
     "The subsystem has not been ticked, so no handler or callback can run. Call attach() before "
     "pyglet.app.run(), or tick() each frame, or run() in a program without a window."
+)
+_NO_LONGER_TICKED = (
+    "Handlers are waiting, but the ticks have stopped, and wait() ticks only until it returns. Call attach() "
+    "before pyglet.app.run(), or tick() each frame, or run() in a program without a window."
 )
 _NEVER_CONNECTED = "Messages or subscriptions are waiting, but connect() has not been called."
 
@@ -26,11 +32,12 @@ class Reminders:
         self._connection = connection
         self._ticker = ticker
         self._given: set[str] = set()
+        self._looks_with_ticks = 0
         with connection.runtime.lock:
             connection.runtime.pause(_PATIENCE, self._look_again)
 
-    def check(self) -> bool:
-        """Give the reminders that are due. Returns whether one may yet come due."""
+    def check(self) -> None:
+        """Give the reminders that are due."""
         connection = self._connection
         has_subscriptions = bool(connection.interests.mailboxes)
         if not connection.was_started and (has_subscriptions or connection.outbox.unsent):
@@ -38,8 +45,10 @@ class Reminders:
         # A script that only sends something and exits needs no tick of its own.
         is_waiting = has_subscriptions if self._ticker.is_closing else connection.runtime.game.has_work
         if not self._ticker.has_ticked and is_waiting:
-            self._remind(_NEVER_TICKED)
-        return not (connection.was_started and self._ticker.has_ticked)
+            if not self._looks_with_ticks:
+                self._remind(_NEVER_TICKED)
+            elif self._looks_with_ticks < _LOOKS_THAT_PROVE_A_LOOP and not self._ticker.is_closing:
+                self._remind(_NO_LONGER_TICKED)
 
     def unheard(self, message: Message, source: EventSource) -> None:
         """`message` has reached the end of the line of `on_message` handlers, if there were any."""
@@ -51,7 +60,11 @@ class Reminders:
             )
 
     def _look_again(self, _: object) -> None:
-        if self.check():
+        self.check()
+        # It is cleared, so that it tells of the time since the last look.
+        self._looks_with_ticks += self._ticker.has_ticked
+        self._ticker.has_ticked = False
+        if not self._connection.was_started or self._looks_with_ticks < _LOOKS_THAT_PROVE_A_LOOP:
             self._connection.runtime.pause(_PATIENCE, self._look_again)
 
     def _remind(self, reminder: str) -> None:

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum, auto
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -69,6 +70,8 @@ class Connection:
         self._inbox_sid = b""
         self._pulse: Operation[None] | None = None
         self._bytes_at_last_pulse = self._silent_intervals = 0
+        self._confirmed = 0
+        """How many of the messages sent are known to have reached the server, or were given up."""
         self._last_words = ""
         self._complaints: set[str] = set()
 
@@ -181,6 +184,9 @@ class Connection:
         reason = self._last_words or reason
         was_left = not self.is_online
         log.info("Disconnected. %s", reason)
+        in_doubt, self._confirmed = self.outbox.sent_messages - self._confirmed, self.outbox.sent_messages
+        if was_left and in_doubt > 0:
+            log.warning("Left before the server answered: up to %d messages may not have arrived.", in_doubt)
         self._link = self.rtt = None
         if self._pulse is not None:
             self._pulse.cancel()
@@ -224,7 +230,7 @@ class Connection:
                 self._last_words = error.message
             self.runtime.report(error)
         elif not violation.is_publish:
-            self.interests.deny(violation.subject, violation.queue, violation.error)
+            self.interests.deny(violation)
         elif not self.requests.deny(violation.subject.encode()):
             self.runtime.report(violation.error)
 
@@ -237,9 +243,18 @@ class Connection:
             self.abort("The server stopped answering.")
         elif self.is_online:
             asked = perf_counter()
-            self.outbox.ping(lambda: setattr(self, "rtt", perf_counter() - asked))
+            self._ping(lambda: setattr(self, "rtt", perf_counter() - asked))
             self._framer.forget_if_full()
             self._pulse = self.runtime.pause(self.settings.ping_interval, self._check_pulse)
+
+    def _ping(self, on_pong: Callable[[], None]) -> None:
+        ahead = self.outbox.sent_messages + self.outbox.unsent
+
+        def confirm() -> None:
+            self._confirmed = ahead
+            on_pong()
+
+        self.outbox.ping(confirm)
 
     def _dial(self, reason: str) -> None:
         assert self._dialer is not None
@@ -259,10 +274,17 @@ class Connection:
             else:
                 link.close(reason)
 
-        self.interests.withdraw()
-        self.outbox.ping(close_when_answered)
+        def close_unless_progressing(pongs_due: int, _: object = None) -> None:
+            if link is self._link and 0 < len(self.outbox.pongs) < pongs_due:
+                look_again = partial(close_unless_progressing, len(self.outbox.pongs))
+                self.runtime.pause(_PATIENCE_WHEN_LEAVING, look_again)
+            else:
+                link.close(reason)
+
+        self.interests.withdraw(keep_broadcasts=await_replies)
+        self._ping(close_when_answered)
         self.outbox.finish()
-        self.runtime.pause(_PATIENCE_WHEN_LEAVING, lambda _: link.close(reason))
+        close_unless_progressing(len(self.outbox.pongs) + 1)
 
     def _enter(self, state: ConnectionState, reason: str) -> None:
         self.state = state

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from natsgame.core.framer import Sink
 from natsgame.core.mailbox import Mailbox
 from natsgame.core.outbox import Outbox
+from natsgame.core.server_errors import Violation
 from natsgame.errors import NatsError
 
 
@@ -21,6 +22,8 @@ class Interest:
     on_denied: Callable[[NatsError], object]
     lasts_through_drain: bool = False
     """Whether it carries the replies to operations, which a drain lets finish."""
+    is_denied: bool = False
+    """On the present connection."""
 
 
 class Interests:
@@ -73,20 +76,25 @@ class Interests:
         if draining:
             self.withdraw()
 
-    def withdraw(self) -> None:
-        """Ask for nothing more on this connection, except replies."""
+    def withdraw(self, *, keep_broadcasts: bool = False) -> None:
+        """Ask for nothing more on this connection, except replies, and perhaps what no queue group shares."""
         for sid, interest in self._interests.items():
-            if not interest.lasts_through_drain:
+            is_kept = keep_broadcasts and interest.queue is None and sid in self.mailboxes
+            if not (interest.lasts_through_drain or is_kept):
                 self._outbox.control(b"UNSUB %b\r\n" % sid)
 
-    def deny(self, subject: str, queue: str | None, error: NatsError) -> None:
+    def deny(self, violation: Violation) -> None:
         """The server refused a subscription. It stays, since the next login may have the right."""
-        for interest in list(self._by_subject.get(subject, {}).values()):
-            if interest.queue == queue:
-                interest.on_denied(error)
+        for sid, interest in self._by_subject.get(violation.subject, {}).items():
+            is_meant = sid == violation.sid if violation.sid else interest.queue == violation.queue
+            if is_meant and not interest.is_denied:  # Each gets a refusal of its own.
+                interest.is_denied = True
+                interest.on_denied(violation.error)
+                return
 
     def _subscribe(self, sid: bytes, interest: Interest) -> None:
         if self.is_draining and not interest.lasts_through_drain:
             return
+        interest.is_denied = False
         target = interest.subject if interest.queue is None else f"{interest.subject} {interest.queue}"
         self._outbox.control(b"SUB %b %b\r\n" % (target.encode(), sid))

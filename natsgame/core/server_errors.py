@@ -10,7 +10,7 @@ from natsgame.errors import ErrorCode, NatsError
 _GO_STRING = r'"(?:[^"\\]|\\.)*"'
 _VIOLATION = re.compile(
     rf"Permissions Violation for (Publish|Subscription) (?:to|with Reply of) ({_GO_STRING})"
-    rf"(?: using queue ({_GO_STRING}))?"
+    rf'(?: using queue ({_GO_STRING}))?(?: \(sid "(\d+)"\))?'
 )
 
 
@@ -21,6 +21,8 @@ class Violation:
     is_publish: bool
     subject: str
     queue: str | None
+    sid: bytes | None
+    """When a right is taken away, the server names the subscription by its id, and leaves out its queue."""
 
     @property
     def error(self) -> NatsError:
@@ -37,7 +39,9 @@ def parse_violation(text: str) -> Violation | None:
         return None
     # The server quotes as Go does, whose escapes are Python's too.
     queue = found[3] and ast.literal_eval(found[3])
-    return Violation(found[1] == "Publish", ast.literal_eval(found[2]), queue)
+    return Violation(
+        found[1] == "Publish", ast.literal_eval(found[2]), queue, found[4].encode() if found[4] else None
+    )
 
 
 def server_error(text: str) -> NatsError:
