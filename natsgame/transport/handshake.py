@@ -10,7 +10,9 @@ import socket
 import ssl
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from nats.aio.client import Client
 from nats.aio.transport import WebSocketTransport
@@ -46,23 +48,32 @@ class Greeting:
 async def shake_hands(io: IoThread, address: Address, settings: Settings) -> Greeting:
     """Connect within `connect_timeout`, or raise a `NatsError` with the real cause and no socket open."""
     client = _Handshaker()
+    options = await _prepare_login(address, settings)
     try:
-        options = {}
-        login = settings.credentials or login_in(address.url)
-        if login or settings.tls:
-            async with asyncio.timeout(settings.connect_timeout):
-                options = await asyncio.to_thread(login_options, login, settings.tls)
         async with asyncio.timeout(settings.connect_timeout):
             return await client.greet(io, address, settings, options)
     except BaseException as error:
         await client.abandon()
-        if isinstance(error, NatsError) or not isinstance(error, Exception):
+        if not isinstance(error, Exception):
             raise
         url = public_url(address.url)
         cause, problem = _explain(client.first_error or error, client)
         code = ErrorCode.AUTHENTICATION_FAILED if cause == "login" else ErrorCode.NOT_CONNECTED
         details = {"cause": cause, "url": url}
         raise NatsError(code, f"Cannot connect to {url}: {problem}", details=details) from None
+
+
+async def _prepare_login(address: Address, settings: Settings) -> dict[str, Any]:
+    login = settings.credentials or login_in(address.url)
+    if not (login or settings.tls):
+        return {}
+    try:
+        async with asyncio.timeout(settings.connect_timeout):
+            return await asyncio.to_thread(login_options, login, settings.tls)
+    except TimeoutError:
+        what = "The credentials function" if callable(login) else "Reading the login and TLS files"
+        problem = f"{what} took longer than connect_timeout."
+        raise NatsError(ErrorCode.NOT_CONNECTED, problem, details={"cause": "timeout"}) from None
 
 
 class _Handshaker(Client):
@@ -76,11 +87,21 @@ class _Handshaker(Client):
         self.heard: bytes | None = None
         """All that the server has sent, or `None` before it accepted the connection."""
 
+    @property
+    def ssl_context(self) -> ssl.SSLContext:
+        # nats-py does not pass `tls_hostname` on to aiohttp, so the context itself insists on the name.
+        context = super().ssl_context
+        if name := self.options.get("tls_hostname"):
+            wrap = partial(ssl.SSLContext.wrap_bio, context, server_hostname=name)
+            vars(context)["wrap_bio"] = lambda incoming, outgoing, **_: wrap(incoming, outgoing)
+        return context
+
     async def greet(
         self, io: IoThread, address: Address, settings: Settings, options: dict[str, Any]
     ) -> Greeting:
+        url = urlsplit(address.url)
         await self.connect(
-            public_url(address.url),
+            url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),  # The login is in `options`.
             name=settings.name,
             no_echo=not settings.echo,
             tls_hostname=(settings.tls and settings.tls.server_name) or address.tls_name,
@@ -100,7 +121,7 @@ class _Handshaker(Client):
                 raise ConnectionResetError
         rtt = time.perf_counter() - asked
 
-        unread = (self.heard or b"").rpartition(b"PONG\r\n")[2] + b"PING\r\n" * self.lines().count(b"PING")
+        unread = b"PING\r\n" * self.lines().count(b"PING") + (self.heard or b"").rpartition(b"PONG\r\n")[2]
         link: Link
         if isinstance(self._transport, WebSocketTransport):
             link = WebSocketLink(io, self._transport._client, self._transport._ws)
@@ -161,6 +182,10 @@ def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:
         return "other", f"the server said {refusals[0]}."
     if heard and not heard.startswith(b"INFO {"):
         return "not_nats", f"that is not a NATS server; it said {heard[:40]!r}. Check the port."
+    if status := getattr(error, "status", None):  # aiohttp's, for an answer that is no WebSocket upgrade.
+        return "not_nats", (
+            f"that is not a NATS WebSocket port (HTTP {status}). Check the port, and try nats:// or wss://."
+        )
     if isinstance(error, ssl.SSLCertVerificationError):
         return "tls", (
             f"its TLS certificate was not accepted ({error.verify_message}). "
@@ -179,7 +204,7 @@ def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:
     if isinstance(error, TimeoutError) and heard == b"":
         return "timeout", (
             "it accepted the connection but sent no NATS greeting in time. It is frozen, or not a NATS "
-            "server, or it wants handshake_first under [nats.tls]."
+            "server, or it wants ws://, or handshake_first under [nats.tls]."
         )
     if isinstance(error, TimeoutError):
         return "timeout", "no answer in time. Check the address, the network and any firewall."

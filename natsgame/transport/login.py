@@ -1,6 +1,7 @@
 """Turns credentials and TLS settings into nats-py's options. It reads files, so it runs off the loop."""
 
 import base64
+import binascii
 import re
 import ssl
 from collections.abc import Callable
@@ -48,13 +49,23 @@ def _credential_options(credentials: Credentials) -> dict[str, Any]:
         jwt = _find(_JWT, "user JWT", credentials.creds_file)
     if (seed_file := credentials.creds_file or credentials.nkey_file) is not None:
         seed = _find(_SEED, "user NKey seed", seed_file)
-    if seed is not None and not _SEED.fullmatch(seed):
-        raise _unusable("nkey_seed is not a user's NKey seed, which is 58 characters that start with SU.")
+    if seed is not None and not _is_seed(seed):
+        raise _unusable(
+            f"{seed_file or 'nkey_seed'} does not hold a user's NKey seed, which is 58 characters that start "
+            "with SU and end in a checksum. Copy it again."
+        )
     if jwt is not None:
         options.update(user_jwt_cb=jwt.strip().encode, signature_cb=lambda nonce: _sign(nonce, seed))
     elif seed is not None:
         options.update(nkeys_seed_str=seed)
     return options
+
+
+def _is_seed(text: str) -> bool:
+    if not _SEED.fullmatch(text):
+        return False
+    raw = base64.b32decode(text + "======")
+    return binascii.crc_hqx(raw[:-2], 0) == int.from_bytes(raw[-2:], "little")
 
 
 def _sign(nonce: str, seed: str | None) -> bytes:
@@ -76,9 +87,9 @@ def _find(pattern: re.Pattern[str], what: str, file: str | Path) -> str:
 def _tls_context(tls: TlsSettings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=tls.ca_file, cadata=tls.ca_pem)
-    except OSError as error:
-        source = tls.ca_file or "ca_pem"
-        raise _unusable(f"Cannot load the CA certificate from {source}: {error.strerror}.") from None
+    except (OSError, TypeError, ValueError) as error:  # The last two are for text that is not ASCII.
+        why = getattr(error, "strerror", None) or error
+        raise _unusable(f"Cannot load the CA certificate from {tls.ca_file or 'ca_pem'}: {why}.") from None
     if tls.cert_file is not None:
         try:
             # The empty password stops OpenSSL from asking for one on the terminal.
