@@ -6,15 +6,17 @@ Its state is guarded by the I/O thread's lock, and its coroutines run on that th
 import math
 import weakref
 from collections.abc import Coroutine
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import msgspec
 
 from natsgame.core.connection import Connection
+from natsgame.core.frames import Perishable, publish_frame
 from natsgame.core.headers import parse_status
 from natsgame.core.operation import Callback, Operation, Side, ignore
 from natsgame.core.requests import Request
-from natsgame.core.task import Task
+from natsgame.core.task import Task, is_game_coroutine
 from natsgame.core.timers import Signal
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.ordering import READ, Gate, Mode, Usher
@@ -32,6 +34,15 @@ Turns: TypeAlias = tuple[tuple[Gate, Mode], ...]
 RETRY_PAUSE = 0.1
 
 
+class Resend(Enum):
+    """When a request is sent again, though the server may have acted on it."""
+
+    ALWAYS = auto()
+    IF_IGNORED = auto()
+    """Only on the same connection. After a longer gap, it could undo what others have done since."""
+    NEVER = auto()
+
+
 class RawRequest(Request[bytes]):
     """A request whose reply is wanted as it came."""
 
@@ -42,6 +53,22 @@ class RawRequest(Request[bytes]):
             self._refuse(ErrorCode.NO_RESPONDERS, "found nobody to answer it.")
         else:
             self._succeed(payload)
+
+
+class _Insisting(RawRequest):
+    """Goes out again at each timeout, with the same reply subject, so that a slow answer still counts."""
+
+    __slots__ = ("_patience", "was_resent")
+
+    def __init__(self, api: "Api", subject: bytes, payload: bytes, patience: float) -> None:
+        super().__init__(api.requests, api.runtime.io, None, patience, subject, b"", payload)
+        self._patience = patience
+        self.was_resent = False
+
+    def _expire(self) -> None:
+        self.was_resent = True
+        self._set_deadline(self._patience)
+        self._requests.outbox.put(Perishable(publish_frame(self._subject, b"", self._payload, self._reply)))
 
 
 class Api:
@@ -60,6 +87,8 @@ class Api:
         self.changed = Signal(self.runtime)
         self.usher = Usher()
         self.feeds: dict[Feed, None] = {}
+        self.throwaways: set[str] = set()
+        """The readers' consumers that may be on the server, each as `stream.consumer`."""
 
     @property
     def is_open(self) -> bool:
@@ -96,32 +125,6 @@ class Api:
                 raise error
             await self.changed.wait()
 
-    async def request(
-        self, action: str, subject: str, payload: bytes, *, repeatable: bool = True, early: bool = False
-    ) -> bytes:
-        """One request, made again while the cause of a failure is passing. The caller sets the deadline.
-
-        One that is not `repeatable` is made again only if it surely had no effect. An `early` one is part
-        of getting ready, and so does not wait for that.
-        """
-        while True:
-            if not early:
-                await self.ready(action)
-            timeout = self.patience if repeatable and self.may_drop_requests else math.inf
-            try:
-                request = RawRequest(
-                    self.requests, self.runtime.io, None, timeout, subject.encode(), b"", payload
-                )
-                reply = await self.requests.send(request)
-            except NatsError as error:
-                if error.code not in _PASSING or (error.maybe_applied and not repeatable):
-                    raise
-            else:
-                refusal = refusal_in(reply)
-                if refusal is None or not refusal.is_passing:
-                    return reply
-            await self.runtime.pause(RETRY_PAUSE)
-
     async def call(
         self,
         action: str,
@@ -129,29 +132,54 @@ class Api:
         target: str = "",
         body: Json | None = None,
         *,
-        repeatable: bool = True,
+        resend: Resend = Resend.ALWAYS,
         early: bool = False,
     ) -> Json:
-        """Call `$JS.API.<verb>.<target>`, where `target` is a stream or `stream.consumer`."""
+        """Call `$JS.API.<verb>.<target>`, and again while the cause of a failure is passing.
+
+        The caller sets the deadline. An `early` call is part of getting ready, so it does not wait for that.
+        """
         subject = f"$JS.API.{verb}.{target}" if target else f"$JS.API.{verb}"
         payload = b"" if body is None else msgspec.json.encode(body)
-        reply = await self.request(action, subject, payload, repeatable=repeatable, early=early)
-        if (refusal := refusal_in(reply)) is not None:
-            raise refusal.to_error(action, target)
+        in_doubt = False
         try:
-            return msgspec.json.decode(reply, type=Json)
-        except msgspec.DecodeError:
-            problem = f"{action} failed: something other than JetStream answered on {subject}."
-            raise NatsError(ErrorCode.SERVER_ERROR, problem, maybe_applied=True) from None
+            while True:
+                if not early:
+                    await self.ready(action)
+                insists = self.may_drop_requests and resend is not Resend.NEVER
+                request = _Insisting(self, subject.encode(), payload, self.patience if insists else math.inf)
+                try:
+                    reply = await self.requests.send(request)
+                except NatsError as error:
+                    in_doubt |= error.maybe_applied or request.was_resent
+                    if error.code not in _PASSING or (error.maybe_applied and resend is not Resend.ALWAYS):
+                        raise
+                else:
+                    in_doubt |= request.was_resent
+                    if (refusal := refusal_in(reply)) is None:
+                        return _decode(reply, action, subject)
+                    if not refusal.is_passing:
+                        raise refusal.to_error(action, target)
+                await self.runtime.pause(RETRY_PAUSE)
+        except NatsError as error:
+            error.maybe_applied |= in_doubt
+            raise
 
     async def names(
-        self, action: str, verb: str, target: str, field: str, body: Json | None = None
+        self,
+        action: str,
+        verb: str,
+        target: str,
+        field: str,
+        body: Json | None = None,
+        *,
+        early: bool = False,
     ) -> list[str]:
         """Every page of a list of names."""
         names: dict[str, None] = {}
         offset = 0
         while True:
-            page = await self.call(action, verb, target, {**(body or {}), "offset": offset})
+            page = await self.call(action, verb, target, {**(body or {}), "offset": offset}, early=early)
             found = page.get(field) or []
             names.update(dict.fromkeys(found))
             offset += len(found)
@@ -184,13 +212,25 @@ class Api:
         """Stop fetching until the next connection, and perhaps return what the game has not been given."""
         for feed in list(self.feeds):
             feed._suspend(hand_back=hand_back)
+        if hand_back and self.is_open:  # The link closes before the readers get their turn to tidy up.
+            for target in self.throwaways:
+                subject = f"$JS.API.CONSUMER.DELETE.{target}".encode()
+                self.requests.send(RawRequest(self.requests, self.runtime.io, ignore, self.patience, subject))
 
     def cancel_feeds(self) -> None:
         for feed in list(self.feeds):
             feed.cancel()
 
 
-_PASSING = (ErrorCode.NO_RESPONDERS, ErrorCode.NOT_CONNECTED, ErrorCode.TIMEOUT)
+_PASSING = (ErrorCode.NO_RESPONDERS, ErrorCode.NOT_CONNECTED)
+
+
+def _decode(reply: bytes, action: str, subject: str) -> Json:
+    try:
+        return msgspec.json.decode(reply, type=Json)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        problem = f"{action} failed: something other than JetStream answered on {subject}."
+        raise NatsError(ErrorCode.SERVER_ERROR, problem, maybe_applied=True) from None
 
 
 class Job(Task[T]):
@@ -250,7 +290,15 @@ class Job(Task[T]):
             self._step_aside.cancel()
         self.make_way()
 
+    def _has_left(self) -> bool:
+        outcome = None if self._awaited is None else self._awaited._outcome
+        if outcome is not None and outcome.error is not None:  # A step that was refused changed nothing.
+            return self._sent or outcome.error.maybe_applied
+        return super()._has_left()
+
     def _timeout_error(self) -> NatsError:
+        if self._awaited is not None and is_game_coroutine(self._awaited):
+            return self._error(ErrorCode.TIMEOUT, "timed out waiting for a tick, or for the game's function.")
         return timeout_error(self._api, self, self._has_left())
 
 

@@ -1,14 +1,16 @@
 """The JetStream context: finds out whether there is JetStream, creates what the settings declare."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Coroutine
 from functools import partial
+from typing import Any
 
 from natsgame.core.connection import Connection, ConnectionState
 from natsgame.core.events import EventSource, Host
 from natsgame.core.operation import Operation, ignore
 from natsgame.errors import ErrorCode, NatsError
-from natsgame.jetstream.api import RETRY_PAUSE, Api, RawRequest
+from natsgame.jetstream.api import RETRY_PAUSE, Api, Json, RawRequest
 from natsgame.jetstream.calls import Lines
 from natsgame.jetstream.config import Config
 from natsgame.jetstream.consumers import Consumers
@@ -83,19 +85,36 @@ class JetStream(EventSource):
         if why_not and declared:
             problem = f"{declared[0][0].label} and the rest of the settings' JetStream part were not created"
             self._runtime.report(NatsError(ErrorCode.JETSTREAM_UNAVAILABLE, f"{problem}: {why_not}"))
-        for config, stream in [] if why_not else declared:
-            try:
-                await Resource.named_by(self._api, config, stream, early=True).create(config)
-            except NatsError as error:
-                if config.label not in error.message:
-                    message = f"{config.label} of the settings was not created. {error.message}"
-                    error = NatsError(
-                        error.code, message, details=error.details, server_code=error.server_code
-                    )
-                self._runtime.report(error)
+        if not why_not:
+            await self._create_missing(declared)
         log.info("%s", why_not or "JetStream is ready.")
         self._settle(not why_not, why_not)
         self._on_prepared()
+
+    async def _create_missing(self, declared: list[tuple[Config, str]]) -> None:
+        """Look everything up at once, as this delays each reconnect. Then create in the order declared."""
+        resources = [Resource.named_by(self._api, config, stream, early=True) for config, stream in declared]
+        lookups = [
+            self._runtime.background(_unless_leaderless(each, each.find), ignore) for each in resources
+        ]
+        try:
+            for (config, _), resource, lookup in zip(declared, resources, lookups, strict=True):
+                try:
+                    await _unless_leaderless(resource, partial(resource.create_unless, await lookup, config))
+                except NatsError as error:
+                    self._report_not_created(config, error)
+        finally:
+            for lookup in lookups:
+                lookup.cancel()
+
+    def _report_not_created(self, config: Config, error: NatsError) -> None:
+        if error.code is ErrorCode.TIMEOUT:
+            log.warning("%s has no leader just now, so it was not compared with the settings.", config.label)
+            return
+        if config.label not in error.message:
+            message = f"{config.label} of the settings was not created. {error.message}"
+            error = NatsError(error.code, message, details=error.details, server_code=error.server_code)
+        self._runtime.report(error)
 
     async def _probe(self) -> str:
         """Why this connection has no JetStream, or nothing if it has."""
@@ -118,3 +137,17 @@ class JetStream(EventSource):
             else:
                 is_off = refusal is not None and refusal.to_error("").code is ErrorCode.JETSTREAM_UNAVAILABLE
                 return "JetStream is off for this account." if is_off else ""
+
+
+async def _unless_leaderless(
+    resource: Resource, step: Callable[[], Coroutine[Any, Any, Json | None]]
+) -> Json | None:
+    """Take `step`. Raises `TIMEOUT` if `resource` exists but is silent, so that the rest need not wait."""
+    api = resource.api
+    while True:
+        try:
+            limit = api.patience if api.may_drop_requests else math.inf
+            return await api.runtime.background(step(), None, limit)
+        except NatsError as error:
+            if error.code is not ErrorCode.TIMEOUT or await resource.is_listed():
+                raise

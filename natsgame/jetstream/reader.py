@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Protocol
 
 from natsgame.core.operation import Operation, ignore
-from natsgame.errors import InvalidParameterError, NatsError
+from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 from natsgame.jetstream.api import Json
 from natsgame.jetstream.feed import LONG_POLL
 from natsgame.jetstream.message import ack_fields, as_datetime
@@ -70,30 +70,57 @@ class Reader:
         self._headers_only = headers_only
         self._puller: Puller | None = None
         self._expected = 1
+        self._times_ignored = 0
 
     def start_over(self) -> None:
         self.position = self.stamp = 0
         self.is_caught_up = False
 
+    def interrupt(self) -> None:
+        """Believe nothing more from the present consumer, so that `read` returns."""
+        self._expected = 0
+        if self._puller is not None:
+            self._puller.interrupt()
+
     async def read(self) -> bool:
         """Read through one consumer. Returns `True` if the listener has had enough, `False` if disturbed."""
         api = self.stream.api
-        info = await self.stream.info()
+        try:
+            info = await self.stream.info()
+        except NatsError as error:
+            if error.code is ErrorCode.BUCKET_NOT_FOUND:
+                self._starts_at_end = False  # All that it will hold is new.
+            raise
         connection = api.requests.inbox
         self._find_place(info)
         consumer = Resource(api, self.stream.stream, os.urandom(8).hex())
         body = {"stream_name": consumer.stream, "config": self._consumer_config(consumer.consumer, info)}
         creation = api.runtime.background(
-            consumer.call("Reading through", "CREATE", body), ignore, api.runtime.default_timeout
+            consumer.call("Reading through", "CREATE", body), ignore, self._creation_timeout()
         )
+        api.throwaways.add(consumer.target)
         try:
-            created = await creation
+            try:
+                created = await creation
+            except NatsError as error:
+                if error.code is not ErrorCode.TIMEOUT:
+                    raise
+                self._times_ignored += 1
+                return False
+            self._times_ignored = 0
             if connection != api.requests.inbox:  # After a reconnect it may be another stream of that name.
                 return False
             self._listener._on_reading(info, created)
             return await self._follow(consumer)
         finally:
             api.chore(_delete(consumer, creation))
+
+    def _creation_timeout(self) -> float:
+        """A cluster may place the consumer on a node that has just died. Another name gets another place."""
+        api = self.stream.api
+        if api.may_drop_requests:
+            return api.patience * (1 + self._times_ignored // 4)  # Unless it is merely slow.
+        return max(api.runtime.default_timeout, _INACTIVE_THRESHOLD)
 
     async def _follow(self, consumer: Resource) -> bool:
         listener = self._listener
@@ -120,10 +147,8 @@ class Reader:
 
     def _receive(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
         _, _, _, sequence, count, stamp, _ = ack_fields(reply)
-        if int(count) != self._expected:  # One went missing. Nothing more from this consumer is believed.
-            self._expected = 0
-            if self._puller is not None:
-                self._puller.interrupt()
+        if int(count) != self._expected:  # One went missing.
+            self.interrupt()
             return
         self._expected += 1
         if (position := int(sequence)) > self.position:
@@ -171,6 +196,10 @@ class Reader:
 
 
 async def _delete(consumer: Resource, creation: Operation[Json]) -> None:
-    with contextlib.suppress(NatsError):  # If it was cut short, the consumer may be there all the same.
-        await creation
-    await consumer.delete()
+    try:
+        with contextlib.suppress(NatsError):  # If it was cut short, the consumer may be there all the same.
+            await creation
+        await consumer.call("Deleting", "DELETE")
+    finally:
+        creation.cancel()
+        consumer.api.throwaways.discard(consumer.target)

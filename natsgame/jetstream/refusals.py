@@ -24,6 +24,7 @@ _PASSING = frozenset({10008, 10009, 10118, 10119, 10158})
 _ADVICE = {
     10059: "Create it, or declare it in settings.toml.",
     10014: "Create it, or declare it in settings.toml.",
+    10054: "Headers count too, and those of a conditional write take about 80 bytes.",
     10065: "Only one stream may store a subject: narrow the subjects, or delete the other stream.",
     10074: "Use replicas=1, or a cluster.",
 }

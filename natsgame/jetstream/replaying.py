@@ -66,5 +66,7 @@ class Replaying(ReaderFeed):
         if self._tell_caught_up is not None and self._reader.position > (self._reader.began_at or 0):
             self._on_caught_up()
         self._offer(
-            StreamMessage(payload, subject.decode("utf-8", "replace"), None, headers, None, self._api.ref, reply)
+            StreamMessage(
+                payload, subject.decode("utf-8", "replace"), None, headers, None, self._api.ref, reply
+            )
         )

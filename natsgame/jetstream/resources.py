@@ -1,17 +1,19 @@
 """Looking up, creating and updating, once for streams, buckets and consumers. It runs on the I/O thread."""
 
+import contextlib
 import os
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, TypeVar
 
 from natsgame.core.subjects import quoted
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
-from natsgame.jetstream.api import Api, Json
+from natsgame.jetstream.api import Api, Json, Resend
 from natsgame.jetstream.config import BucketConfig, Config, ConsumerConfig, StreamConfig
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
 
-_ABSENT = (ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND)
+_ABSENT = (ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND, ErrorCode.CONSUMER_NOT_FOUND)
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,59 @@ class Resource:
             return f"the bucket {self.stream.removeprefix('KV_')!r}"
         return f"the stream {self.stream!r}"
 
+    @property
+    def target(self) -> str:
+        """How the API's subjects name it."""
+        return f"{self.stream}.{self.consumer}" if self.consumer else self.stream
+
     async def info(self) -> Json:
         return await self.call("Looking up", "INFO")
 
+    async def find(self) -> Json | None:
+        try:
+            return await self.info()
+        except NatsError as error:
+            if error.code in _ABSENT:
+                return None
+            raise
+
+    async def is_listed(self) -> bool:
+        """Whether it exists. A cluster can tell this of one that has no leader, and so gives no `info`."""
+        names = partial(self.api.names, f"Looking up {self}", early=self.early)
+        if self.consumer:
+            return self.consumer in await names("CONSUMER.NAMES", self.stream, "consumers")
+        return self.stream in await names("STREAM.NAMES", "", "streams")
+
     async def delete(self) -> None:
-        await self.call("Deleting", "DELETE", repeatable=False)
+        try:
+            await self.call("Deleting", "DELETE", resend=Resend.IF_IGNORED)
+        except NatsError as error:
+            if error.code not in _ABSENT or not error.maybe_applied:
+                raise
+
+    async def purge(self, body: Json) -> Json:
+        # A second purge could take messages that were stored after the first. So it waits for a leader.
+        await self.api.ready(f"Purging {self}")
+        if self.api.may_drop_requests:
+            with contextlib.suppress(NatsError):  # The purge meets the same trouble, if that concerns it.
+                await self.info()
+        return await self.call("Purging", "PURGE", body, resend=Resend.NEVER)
 
     async def create(self, config: Config) -> Json:
         """Create it, or agree with what exists."""
         # Looking first matters: the server finds a stream "different" for the order of its subjects, and
         # would update a consumer without a word.
-        if (existing := await self._find()) is None:
+        return await self.create_unless(await self.find(), config)
+
+    async def create_unless(self, existing: Json | None, config: Config) -> Json:
+        """The rest of `create`, given what `find` gave."""
+        if existing is None:
             config.check_supported(self.api.server_version)
             try:
                 return await self._write("Creating", "CREATE", config.for_creation(), "create")
             except NatsError as error:
                 lost_a_race = error.code is self._already_exists
-                if not lost_a_race or (existing := await self._find()) is None:
+                if not lost_a_race or (existing := await self.find()) is None:
                     raise
         if differences := config.differences(existing["config"]):
             raise NatsError(
@@ -72,34 +110,29 @@ class Resource:
 
     async def update(self, config: Config, *, or_create: bool = False) -> Json:
         """Read, merge and write, since the server resets every field that it is not sent."""
-        existing = await (self._find() if or_create else self.info())
+        existing = await (self.find() if or_create else self.info())
         if existing is None:
-            return await self.create(config)
+            return await self.create_unless(None, config)
         if not config.differences(existing["config"]):
             return existing
         config.check_supported(self.api.server_version, existing["config"])
         verb = "CREATE" if self.consumer else "UPDATE"
         return await self._write("Updating", verb, config.merged_into(existing["config"]), "update")
 
-    async def call(self, doing: str, verb: str, body: Json | None = None, *, repeatable: bool = True) -> Json:
-        kind, target = (
-            ("CONSUMER", f"{self.stream}.{self.consumer}") if self.consumer else ("STREAM", self.stream)
-        )
+    async def call(
+        self, doing: str, verb: str, body: Json | None = None, *, resend: Resend = Resend.ALWAYS
+    ) -> Json:
+        kind, target = "CONSUMER" if self.consumer else "STREAM", self.target
+        # Permissions can confine a login to one filter, since every client repeats it in this subject.
+        if self.consumer and body and (subject := body["config"].get("filter_subject")):
+            target += f".{subject}"
         return await self.api.call(
-            f"{doing} {self}", f"{kind}.{verb}", target, body, repeatable=repeatable, early=self.early
+            f"{doing} {self}", f"{kind}.{verb}", target, body, resend=resend, early=self.early
         )
 
     @property
     def _already_exists(self) -> ErrorCode:
         return ErrorCode.CONSUMER_ALREADY_EXISTS if self.consumer else ErrorCode.STREAM_ALREADY_EXISTS
-
-    async def _find(self) -> Json | None:
-        try:
-            return await self.info()
-        except NatsError as error:
-            if error.code in ((ErrorCode.CONSUMER_NOT_FOUND,) if self.consumer else _ABSENT):
-                return None
-            raise
 
     async def _write(self, doing: str, verb: str, config: Json, action: str) -> Json:
         if not self.consumer:

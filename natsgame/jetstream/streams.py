@@ -93,7 +93,7 @@ class Streams(Manager):
             body["filter"] = check_subject(subject, wildcards=True)
         if keep is not None:
             body["keep"] = check_count(keep, "keep", least=0)
-        purge = partial(stream.call, "Purging", "PURGE", body, repeatable=False)
+        purge = partial(stream.purge, body)
         return self._change("Purging", stream, purge, lambda reply: reply["purged"], callback, timeout)
 
     def get_message(
@@ -128,7 +128,9 @@ class _GetMessage(Read[StreamMessage]):
     def _found(self, stored: Stored) -> None:
         origin = Origin(self._stream, "", 1, stored.seq, stored.time, 0)
         self._succeed(
-            StreamMessage(stored.data, stored.subject, None, stored.hdrs, _api=self._line.api.ref, _origin=origin)
+            StreamMessage(
+                stored.data, stored.subject, None, stored.hdrs, _api=self._line.api.ref, _origin=origin
+            )
         )
 
     def _describe(self) -> str:

@@ -70,7 +70,7 @@ class KeyValue(Manager):
         action = "Listing the buckets"
 
         async def names() -> list[str]:
-            streams = await self._api.names(action, "STREAM.NAMES", "", "streams")
+            streams = await self._api.names(action, "STREAM.NAMES", "", "streams", {"subject": "$KV.*.>"})
             return [stream.removeprefix("KV_") for stream in streams if stream.startswith("KV_")]
 
         return self._api.start(action, names(), self._lines.to_list(), callback, timeout)

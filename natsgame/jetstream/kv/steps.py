@@ -78,6 +78,9 @@ class _GetLatest(Get):
     def _not_found(self) -> None:
         self._succeed(Entry(b"", self._key, 0, 0, True))
 
+    def _has_left(self) -> bool:
+        return False  # Until its write leaves, a job has surely changed nothing.
+
 
 class KeySteps:
     """The multi-step calls on one key. Each runs as a job that has the key to itself."""
@@ -138,9 +141,7 @@ class KeySteps:
                     ErrorCode.CONFLICT, f"The key {quoted(self._key)} is not at revision {revision}."
                 )
             body["seq"] = revision + 1
-        await Resource(self._line.api, self._line.stream).call(
-            "Making room in", "PURGE", body, repeatable=False
-        )
+        await Resource(self._line.api, self._line.stream).purge(body)
         with contextlib.suppress(NatsError):
             await self._write(marker if revision is None else marker + only_after(0), b"")
 

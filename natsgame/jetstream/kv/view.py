@@ -82,8 +82,8 @@ class View(Mapping[str, Entry]):
 class _Mirror(ReaderFeed):
     """Works out a view's changes, on the I/O thread.
 
-    Keys can vanish without a message: by expiry, or with the whole bucket. So each new consumer reads
-    everything again, and only what differs goes to the game.
+    Keys can vanish without a message: by expiry, by a purge of the stream, or with the bucket. So each new
+    consumer reads everything again, and only what differs goes to the game.
     """
 
     def __init__(
@@ -155,6 +155,15 @@ class _Mirror(ReaderFeed):
                 info = await self._reader.stream.info()
                 self._max_age = info["config"]["max_age"] / 1e9
                 self._drop(list(self._expired(info["state"]["first_seq"])))
+                await self._notice_purge(info["state"]["first_seq"])
+
+    async def _notice_purge(self, first_sequence: int) -> None:
+        """If the oldest key is gone and no newer value of it follows, read everything again."""
+        oldest = next(iter(self._known.items()), None)
+        if oldest is not None and oldest[1][0] < first_sequence:
+            await self._runtime.pause(self._api.patience)
+            if self._known.get(oldest[0]) == oldest[1] and not self._waiting:
+                self._reader.interrupt()
 
     def _expired(self, first_sequence: int) -> Iterator[str]:
         for key, (revision, stamp) in self._known.items():

@@ -75,7 +75,8 @@ class Watching(ReaderFeed):
         )
 
     def _on_stored(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
-        entry = current_entry(self._reader, subject, headers, payload)
+        reader = self._reader
+        entry = current_entry(reader, subject, headers, payload)
         # A key that was deleted before the watch began is no current value, and no change either.
-        if not entry.deleted or entry.revision > (self._reader.began_at or 0):
+        if not entry.deleted or reader.is_caught_up or entry.revision > (reader.began_at or 0):
             self._offer(entry)
