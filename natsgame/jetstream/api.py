@@ -106,6 +106,12 @@ class Api:
         return self.connection.server is not None and self.connection.server.cluster is not None
 
     @property
+    def is_lone_server(self) -> bool:
+        """Whether JetStream runs on this very server, with no cluster: nothing here waits for an election."""
+        server = self.connection.server
+        return server is not None and server.jetstream and server.cluster is None
+
+    @property
     def server_version(self) -> tuple[int, int, int]:
         assert self.connection.server is not None
         return self.connection.server.version_number
