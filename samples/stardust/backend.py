@@ -48,7 +48,7 @@ class Backend:
             self._top = heapq.nlargest(TOP, standings, key=lambda standing: (standing.wins, standing.points))
         return self._top
 
-    def _forget_top(self, *changed: object) -> None:
+    def _forget_top(self, changed: Entry) -> None:
         self._top = None
 
     def _answer(self, request: Message) -> None:

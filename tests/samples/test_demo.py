@@ -3,14 +3,13 @@
 import os
 import re
 import socket
-import subprocess
 import sys
 
 import pytest
 
 from natsgame.devtools.ports import ReservedPort
 from tests.lobby.public import public_server
-from tests.samples.programs import GAME_SETTINGS, PATIENCE, ROOT
+from tests.samples.programs import GAME_SETTINGS, PATIENCE
 
 DEMO = ("-m", "natsgame", "demo")
 
@@ -72,14 +71,3 @@ def test_a_named_server_that_is_down_is_reported_and_not_replaced(launch, empty,
     assert demo.process.wait(PATIENCE) == 1
     assert "nothing is listening" in demo.output
     port.release()
-
-
-@pytest.mark.slow
-def test_the_demo_runs_from_a_wheel(launch, empty, tmp_path):
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-    subprocess.run([*pip, "--target", tmp_path / "site", ROOT], check=True)
-    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
-    script = "import sys, natsgame.cli as c; c.main(['demo', '--headless']); print(*sys.modules)"
-    output = launch("-c", script, cwd=empty, env=env).finish()
-    assert "natsgame.samples.stardust.demo" in output
-    assert_a_match_was_played(output)

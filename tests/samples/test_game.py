@@ -11,7 +11,8 @@ DEMO = ("-m", "natsgame", "demo")
 def enter(window, name):
     window.sees("Your name")
     window.resize(800, 500)  # software rendering pays for every pixel
-    window.say(name)
+    window.type(name + "x")
+    window.press("BackSpace", "Return")
     window.sees("Quick match")
     return window
 
@@ -46,23 +47,24 @@ def test_two_players_go_from_name_entry_to_the_result_through_a_crash_of_the_ser
     ada.sees("All ready")
     ada.press("Return")
 
-    # Each steers, and the other sees that ship go: Ada by key, and Bob by mouse.
-    bob.sees("Collect the stars")
-    ada.sees("Collect the stars")
-    (ada_x, _), (_, bob_y) = bob.find("Ada"), ada.find("Bob")
-    ada.xdotool("keydown", "Right")
-    bob.wait_until(lambda: bob.find("Ada")[0] > ada_x + 60)
-    ada.xdotool("keyup", "Right")
-    bob.point_at(400, 440)
-    bob.xdotool("mousedown", 1)
-    ada.wait_until(lambda: ada.find("Bob")[1] > bob_y + 60)
-    bob.xdotool("mouseup", 1)
-
+    for window in ada, bob:
+        window.sees("Arrows or WASD")
+        window.find("You")
     server.kill()
     for window in ada, bob:
         window.sees("Reconnecting")
         window.sees("Paused")
+
+    # While the match stands still there is no hurry: Bob holds the mouse button, and Ada a key.
+    (ada_x, _), (_, bob_y) = bob.find("Ada"), ada.find("Bob")
+    bob.point_at(400, 440)
+    bob.xdotool("mousedown", 1)
+    ada.xdotool("keydown", "Right")
     server.start()
+    bob.wait_until(lambda: bob.find("Ada")[0] > ada_x + 300)
+    ada.wait_until(lambda: ada.find("Bob")[1] > bob_y + 100)
+    ada.xdotool("keyup", "Right")
+    bob.xdotool("mouseup", 1)
 
     for window in ada, bob:
         window.sees("Back to the room")

@@ -50,6 +50,10 @@ def test_no_text_overlaps_or_leaves_the_window(lobby, launch, open_window, make_
             client.nats.wait(room.say(line))
     window.sees("Waiting for 1 of 6")
     check(window, "room")
+    window.point_at(500, 200)
+    window.xdotool("click", "--repeat", 2, 4)  # the wheel
+    window.sees("2 newer below")
+    window.press("ctrl+v")  # with nothing to paste
 
     # Leaving and coming back makes another the host, who can then dictate the match.
     window.press("Escape")

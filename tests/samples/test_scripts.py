@@ -39,7 +39,7 @@ def test_the_pygame_loop_sends_its_pointer_and_draws_ours(server, display, launc
     pump(lambda: (seen[-1]["x"], seen[-1]["y"]) == (120, 80), PATIENCE)
 
 
-@pytest.mark.parametrize("lobby", ["open", "public"], indirect=True)
+@pytest.mark.parametrize("lobby", ["open", pytest.param("public", marks=pytest.mark.slow)], indirect=True)
 def test_each_player_finds_their_own_cloud_save(lobby, launch):
     lobby(SAMPLES / "settings.toml")
     script = SAMPLES / "cloud_save.py"
