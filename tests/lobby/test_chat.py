@@ -1,5 +1,7 @@
+import pytest
+
 from natsgame.lobby import Refusal
-from tests.lobby.world import lines_of
+from tests.lobby.world import Conversation, lines_of
 
 
 def texts(source):
@@ -67,7 +69,18 @@ def test_talking_too_fast_refuses_the_talker_and_stores_nothing(make_world):
     assert texts(guests) == ["one", "two", "four"]
 
 
+def test_rooms_that_close_cost_other_rooms_no_line(make_world):
+    world = make_world(requests_per_second=100_000)
+    talk = Conversation(world, world.room_of(*world.players(3), private=True))
+    visitor = world.player("Ada")
+    for _ in range(100):
+        world.wait(visitor.create_room("Brief"))
+    talk.end_and_check()
+
+
 def test_the_chat_of_a_room_goes_with_it(world):
+    if world.server.version < (2, 10):
+        pytest.skip("On 2.9 it ages out instead.")
     room = world.wait(world.player("Ada").quick_match())
     world.wait_all([room.say("secret"), room.leave()])
     streams = world.insider().jetstream.streams

@@ -1,5 +1,6 @@
 """Chat. The stream gives the lines their order, and each service keeps a copy to answer from."""
 
+import time
 from bisect import bisect_right
 from collections import OrderedDict
 from operator import attrgetter
@@ -67,8 +68,8 @@ class ChatLog:
         channel = message.subject.removeprefix(f"{subjects.STORED_CHAT}.")
         lines = self._channels.setdefault(channel, [])
         previous = lines[-1].sequence if lines else 0
-        time = message.timestamp.timestamp()
-        lines.append(Line(channel, message.sequence, previous, time, said.sender, said.name, said.text))
+        when = message.timestamp.timestamp()
+        lines.append(Line(channel, message.sequence, previous, when, said.sender, said.name, said.text))
         self._oldest_first[message.sequence] = channel
         if len(lines) > storage.LINES_KEPT_PER_CHANNEL:
             self._drop_oldest(channel)
@@ -122,10 +123,9 @@ class Chat:
         )
         await self._log.progress.reach(ack.sequence)
         line = self._log.find(command.channel, ack.sequence)
-        if (
-            line is None or line.sequence != ack.sequence
-        ):  # The room has gone, or the stamp was used elsewhere.
-            raise LobbyError(Refusal.NOT_IN_ROOM)
+        if line is None or line.sequence != ack.sequence:
+            # It was accepted, but so long before this retry that it is no longer kept.
+            return Line(command.channel, ack.sequence, ack.sequence - 1, time.time(), player, name, text)
         self._send(line, self._audience(kind, target))
         return line
 

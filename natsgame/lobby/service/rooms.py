@@ -123,9 +123,7 @@ class Rooms:
             after = replace(after, revision=revision)
             self._announce(before, after)
         if not after.seats:
-            channel = f"{subjects.STORED_CHAT}.{protocol.room_channel(after.id)}"
-            # If this fails, the lines still age out.
-            self._nats.jetstream.streams.purge(storage.CHAT_STREAM, subject=channel, callback=lambda _: None)
+            self._purge_chat(after)
         await self._directory.progress.reach(revision)
         return after
 
@@ -244,6 +242,12 @@ class Rooms:
         for player in {seat.player for seat in before.seats} - {seat.player for seat in after.seats}:
             removed = protocol.Removed(after.id, after.revision, after.why_gone(player))
             self._nats.publish(subjects.notices(player), protocol.encode(removed), hold=False)
+
+    def _purge_chat(self, room: RoomState) -> None:
+        """Lines that are not purged age out. On 2.9, a purge makes readers skip lines of other rooms."""
+        if (server := self._nats.server_info) and server.at_least(2, 10):
+            channel = f"{subjects.STORED_CHAT}.{protocol.room_channel(room.id)}"
+            self._nats.jetstream.streams.purge(storage.CHAT_STREAM, subject=channel, callback=lambda _: None)
 
     def _publish_result(self, room: RoomState) -> None:
         result = MatchResult(
