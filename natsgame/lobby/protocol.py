@@ -161,7 +161,8 @@ class Act(Tagged, frozen=True):
     action: Action
 
 
-Command = Hello | Sync | ListRooms | Say | Create | Join | QuickMatch | Leave | Act
+SeatCommand = Create | Join | QuickMatch
+Command = Hello | Sync | ListRooms | Say | SeatCommand | Leave | Act
 
 
 class Versioned(Struct, frozen=True):

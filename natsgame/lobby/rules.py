@@ -18,8 +18,11 @@ _DEEPEST = 8
 
 def join(room: RoomState, seat: Seat) -> RoomState:
     """Seat a player. One who is there already keeps their place."""
-    if room.seat_of(seat.player):
-        return _with_seat(room, seat.player, name=seat.name, stamp=seat.stamp, claim=seat.claim, away=False)
+    if seated := room.seat_of(seat.player):
+        if seated.claim >= seat.claim:
+            return room
+        stamp = seated.stamp if seated.stamp.covers(seat.stamp) else seat.stamp
+        return _with_seat(room, seat.player, name=seat.name, stamp=stamp, claim=seat.claim, away=False)
     if seat.player in room.kicked:
         raise LobbyError(Refusal.KICKED)
     if room.locked:

@@ -219,7 +219,7 @@ class LobbyClient(EventSource):
 
     def _take_seat(
         self,
-        command: protocol.Create | protocol.Join | protocol.QuickMatch,
+        command: protocol.SeatCommand,
         callback: Callback[Room] | None,
         timeout: Duration | None,
     ) -> Operation[Room]:

@@ -89,7 +89,7 @@ class Session:
         self._end(None)
         self._identity.release()
 
-    async def take_seat(self, command: protocol.Create | protocol.Join | protocol.QuickMatch) -> Room:
+    async def take_seat(self, command: protocol.SeatCommand) -> Room:
         """Get a seat, and the room's chat."""
         room = self._adopt(await self.link.ask(command, RoomState))
         await _quietly(self._catch_up())  # The seat is ours even if its history has to come later.

@@ -47,34 +47,31 @@ class Rooms:
                 return max(revision, changed.revision if changed else 0)
             return revision
 
-    async def take_seat(
-        self, player: str, stamp: Stamp, command: protocol.Create | protocol.Join | protocol.QuickMatch
-    ) -> RoomState:
+    async def take_seat(self, player: str, stamp: Stamp, command: protocol.SeatCommand) -> RoomState:
         """Seat a player, and only then give up their old seat: a refusal leaves them where they were."""
         name = accept_text(command.name, "A name", self._limits.name_length)
         async with self._turns.take(player):
-            seat = Seat(player, name, stamp, claim=await self._begin_move(player, stamp))
-            room = self._directory.room_of(player)
-            if room and self._directory.seats[player][room.code].stamp.covers(stamp):
-                self._announce(room, room)
-            elif isinstance(command, protocol.Create):
-                room = await self._create(seat, command)
-            elif isinstance(command, protocol.Join):
-                room = await self._join(seat, command.room)
-            else:
-                room = await self._quick_match(seat, command)
+            claim = await self._begin_move(player, stamp)
+            had = set(self._directory.seats.get(player, ()))
+            room = await self._find_seat(Seat(player, name, stamp, claim), command)
+            latest = await storage.find(self._bucket, f"player.{player}")
+            if latest is None or latest.revision != claim:
+                # We were slow, and a retry or a later command has taken over.
+                if room.code not in had:
+                    await self._vacate(room.code, player, claimed_by=claim)
+                raise LobbyError(Refusal.UNAVAILABLE)
             for code in self._directory.seats.get(player, {}).keys() - {room.code}:
-                await self.remove(code, player, LeaveReason.LEFT)
+                await self._vacate(code, player, claimed_by=claim)
             return room
 
     async def leave(self, player: str, stamp: Stamp, room_id: str) -> int:
         """Give up a seat. Returns a revision by which it is gone."""
         async with self._turns.take(player):
-            revision = await self._begin_move(player, stamp)
-            for code in list(self._directory.seats.get(player, ())):
-                if code == code_in(room_id) and (room := await self.remove(code, player, LeaveReason.LEFT)):
-                    return max(revision, room.revision)
-            return revision
+            claim = await self._begin_move(player, stamp)
+            code = code_in(room_id) or ""
+            is_seated = code in self._directory.seats.get(player, ())
+            room = await self._vacate(code, player, claimed_by=claim) if is_seated else None
+            return max(claim, room.revision if room else 0)
 
     async def act(self, player: str, stamp: Stamp, command: protocol.Act) -> RoomState:
         """Apply a member's action. To an outsider, a room that exists looks like one that does not."""
@@ -91,10 +88,6 @@ class Rooms:
         if isinstance(command.action, protocol.Finish):
             self._publish_result(room)
         return room
-
-    async def remove(self, code: str, player: str, reason: LeaveReason) -> RoomState | None:
-        """Take away a seat."""
-        return await self.change(code, partial(rules.remove, player=player, reason=reason))
 
     async def change(
         self, code: str, rule: Rule, *, or_create: RoomState | None = None, announce_anyway: bool = False
@@ -128,7 +121,7 @@ class Rooms:
         return after
 
     async def _begin_move(self, player: str, stamp: Stamp) -> int:
-        """Refuse a command that a later one has overtaken, as when a frozen service wakes.
+        """Return the move's claim, or refuse one that has been overtaken, as when a frozen service wakes.
 
         Waiting to see our own write also brings the directory up to date with every other service's.
         """
@@ -142,6 +135,29 @@ class Rooms:
             if revision := await storage.write(self._bucket, key, record, over=entry):
                 await self._directory.progress.reach(revision)
                 return revision
+
+    async def _vacate(self, code: str, player: str, *, claimed_by: int) -> RoomState | None:
+        """Give up a seat, unless a later move has claimed it."""
+
+        def rule(room: RoomState) -> RoomState:
+            seat = room.seat_of(player)
+            return rules.remove(room, player, LeaveReason.LEFT) if seat and seat.claim <= claimed_by else room
+
+        return await self.change(code, rule)
+
+    async def _find_seat(self, seat: Seat, command: protocol.SeatCommand) -> RoomState:
+        current = self._directory.room_of(seat.player)
+        is_retry = current and self._directory.seats[seat.player][current.code].stamp.covers(seat.stamp)
+        if current and is_retry and (room := await self._reclaim(current.code, seat)):
+            return room
+        if isinstance(command, protocol.Create):
+            return await self._create(seat, command)
+        if isinstance(command, protocol.Join):
+            return await self._join(seat, command.room)
+        return await self._quick_match(seat, command)
+
+    async def _reclaim(self, code: str, seat: Seat) -> RoomState | None:
+        return await self._join_if(code, seat, lambda room: room.seat_of(seat.player) is not None)
 
     async def _create(self, seat: Seat, command: protocol.Create) -> RoomState:
         name = accept_text(command.room_name, "A room's name", self._limits.room_name_length)
@@ -174,7 +190,7 @@ class Rooms:
             return not room.seats or (admits and not is_deserted and suits(room))
 
         current = self._directory.room_of(seat.player)
-        if current and (room := await self._join_if(current.code, seat, suits)):
+        if current and suits(current) and (room := await self._reclaim(current.code, seat)):
             return room
         sought = msgspec.msgpack.encode([command.capacity, sorted(wanted.items())])
         key = f"quick.{hashlib.sha256(sought).hexdigest()[:32]}"
