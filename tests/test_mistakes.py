@@ -130,8 +130,13 @@ def test_a_misspelt_event_method(nats, caplog):
 
 
 def test_a_handler_with_the_wrong_arguments(nats, told):
-    with pytest.raises(InvalidParameterError, match=r"must take \(message\)"):
-        nats.subscribe("chat", lambda subject, data: None)
+    class Scene:
+        def forgot_self(message):
+            pass
+
+    for handler in [lambda subject, data: None, lambda message, *, player: None, Scene().forgot_self]:
+        with pytest.raises(InvalidParameterError, match=r"must take \(message\)"):
+            nats.subscribe("chat", handler)
     with pytest.raises(InvalidParameterError, match=r"must take \(reason\)"):
         nats.push_handlers(on_disconnected=lambda: None)
     with pytest.raises(InvalidParameterError, match=r"must take \(\)"):

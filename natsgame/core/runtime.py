@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Coroutine
 from functools import partial
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 from natsgame.core.deadlines import Deadlines
@@ -160,6 +161,8 @@ def check_handler(handler: object, what: str, *parameters: str) -> None:
             f"{what} must be a function that takes {wanted}, not {quoted(handler)}. "
             "Pass the function itself, without calling it."
         )
+    if _plainly_takes(handler, len(parameters)):
+        return
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
         raise InvalidParameterError(
             f"{what} has a `yield`, so it would never run. Use `async def` and await."
@@ -173,6 +176,16 @@ def check_handler(handler: object, what: str, *parameters: str) -> None:
     except TypeError:
         name = getattr(handler, "__qualname__", "it")
         raise InvalidParameterError(f"{what} must take {wanted}, but {name} takes {signature}.") from None
+
+
+def _plainly_takes(handler: object, count: int) -> bool:
+    """The usual case, settled without `inspect.signature`, which would be most of the cost of subscribing."""
+    if isinstance(handler, MethodType):
+        handler, count = handler.__func__, count + 1
+    if not isinstance(handler, FunctionType):
+        return False
+    code, yields = handler.__code__, inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+    return code.co_argcount == count and not code.co_kwonlyargcount and not code.co_flags & yields
 
 
 def check_count(value: object, what: str, *, least: int = 1) -> int:

@@ -57,7 +57,7 @@ async def shake_hands(io: IoThread, address: Address, settings: Settings) -> Gre
         if not isinstance(error, Exception):
             raise
         url = public_url(address.url)
-        cause, problem = _explain(client.first_error or error, client)
+        cause, problem = _explain(error, client)
         code = ErrorCode.AUTHENTICATION_FAILED if cause == "login" else ErrorCode.NOT_CONNECTED
         details = {"cause": cause, "url": url}
         raise NatsError(code, f"Cannot connect to {url}: {problem}", details=details) from None
@@ -83,7 +83,6 @@ class _Handshaker(Client):
 
     def __init__(self) -> None:
         super().__init__()
-        self.first_error: Exception | None = None
         self.heard: bytes | None = None
         """All that the server has sent, or `None` before it accepted the connection."""
 
@@ -105,17 +104,14 @@ class _Handshaker(Client):
             name=settings.name,
             no_echo=not settings.echo,
             tls_hostname=(settings.tls and settings.tls.server_name) or address.tls_name,
-            error_cb=self._remember,
+            error_cb=_give_up,
             connect_timeout=int(settings.connect_timeout) + 1,
             allow_reconnect=False,
-            max_reconnect_attempts=1,
-            reconnect_time_wait=0,
             **options,
         )
         # An account's own payload limit follows the first PONG, so wait for a second one.
         asked = time.perf_counter()
         self._transport.write(b"PING\r\n")
-        await self._transport.drain()
         while self.lines().count(b"PONG") < 2:
             if not await self._transport.readline():
                 raise ConnectionResetError
@@ -149,26 +145,39 @@ class _Handshaker(Client):
         elif self._transport:
             self._transport._io_writer.transport.abort()
 
-    async def _remember(self, error: Exception) -> None:
-        self.first_error = self.first_error or error
-
     async def _process_connect_init(self) -> None:
         # nats-py drops what follows a line in the same WebSocket frame, and blurs the cause of a failure.
         self.heard = b""
-        read_line = self._transport.readline
+        transport, unwritten = self._transport, bytearray()
+        read_line, write, connect_tls = transport.readline, transport.write, transport.connect_tls
 
-        async def recording() -> bytes:
+        async def converse() -> bytes:
+            # CONNECT and PING leave as one. A second write to a server that has hung up would fail, and
+            # take with it the server's reason.
+            if unwritten:
+                write(bytes(unwritten))
+                unwritten.clear()
+                await transport.drain()
             line: bytes = await read_line()
             self.heard = (self.heard or b"") + line
             return line
 
-        self._transport.readline = recording
+        async def upgrade(*args: object) -> None:
+            await connect_tls(*args)
+            # Unless the new protocol is told so, asyncio logs a warning whenever the server hangs up.
+            transport._io_writer.transport.get_protocol()._over_ssl = True
+
+        transport.readline, transport.write, transport.connect_tls = converse, unwritten.extend, upgrade
         await super()._process_connect_init()
 
     async def _idle(self) -> None:
         pass
 
     _read_loop = _ping_interval = _flusher = _idle
+
+
+async def _give_up(error: Exception) -> None:
+    raise error  # Left to itself, nats-py would dial again, and then raise an error that hides this one.
 
 
 def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:

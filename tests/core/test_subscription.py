@@ -1,6 +1,7 @@
 """Subscriptions: their identity, their end, and their bounds."""
 
 import gc
+import sys
 import weakref
 
 from natsgame import ErrorCode
@@ -92,6 +93,18 @@ def test_latest_only_is_bounded_too(make_subsystem):
     subscription = nats.subscribe("at.*", lambda _: None, latest_only=True, max_pending=10)
     arrive(nats, [(f"at.{number}", b"") for number in range(100)])
     assert (subscription.pending, subscription.dropped) == (10, 90)
+
+
+def test_memory_stays_flat_under_a_flood_while_nothing_ticks(make_subsystem, pump):
+    nats = connected(make_subsystem(max_pending=1000))
+    received, blocks = listen(nats, "a.*"), []
+    for wave in range(4):
+        arrive(nats, ((f"a.{wave}-{number}", b"") for number in range(40_000)))
+        blocks.append(sys.getallocatedblocks())
+    # The caches of subjects fill and empty, whereas a leak would add 40,000 with each wave.
+    assert blocks[-1] - blocks[0] < 100_000
+    pump(lambda: len(received) == 1000)
+    assert (received[-1].subject, nats.stats.dropped, nats.stats.reconnects) == ("a.3-39999", 159_000, 0)
 
 
 def test_large_messages_are_bounded_by_their_bytes(make_subsystem, pump):

@@ -101,10 +101,11 @@ def test_a_frozen_server_is_noticed_on_any_transport(set_up, make_subsystem, pum
     pump(lambda: nats.is_connected, 15)
 
 
-@pytest.mark.parametrize("transport", ["mutual tls", "tls first", "ws", "wss"])
-def test_a_wrong_login_is_told_as_such_on_any_transport(set_up, first_failure, transport):
+@pytest.mark.parametrize("transport", ["tls", "mutual tls", "tls first", "ws", "wss"])
+def test_a_wrong_login_is_told_as_such_on_any_transport(set_up, first_failure, transport, caplog):
     _, settings = set_up(transport, extra="authorization { token: s3cret }")
     assert first_failure(**settings).code is ErrorCode.AUTHENTICATION_FAILED
+    assert warnings(caplog) == ""
 
 
 @pytest.mark.parametrize("transport", ["tls", "tls first", "wss"])
@@ -188,11 +189,15 @@ def test_nothing_listening_is_told_as_such(first_failure, free_port, scheme):
 
 @pytest.mark.parametrize("scheme", ["nats", "ws"])
 def test_an_unknown_host_is_told_as_such(first_failure, monkeypatch, scheme):
-    def unknown(*_, **__):
+    look_ups = []
+
+    def unknown(host, *_, **__):
+        look_ups.append(host)
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     monkeypatch.setattr(socket, "getaddrinfo", unknown)
     assert first_failure(servers=f"{scheme}://game.test").details["cause"] == "dns"
+    assert look_ups == ["game.test"]
 
 
 def test_websocket_without_aiohttp_says_what_to_install(first_failure, free_port, monkeypatch):
