@@ -112,6 +112,7 @@ SPOILERS = {
     "a view keeps a key": ("view_diverged", lambda h: h.diaries[1].view.update(gone=Record(4, "doomed"))),
     "a view is stale": ("view_diverged", lambda h: h.diaries[1].view.update(kept=Record(2, "old"))),
     "a view steps back": ("view_went_back", lambda h: h.diaries[0].view_changes.append(("kept", 2))),
+    "a view flickers": ("view_went_back", lambda h: h.diaries[0].view_changes.append(("kept", 3))),
     "never ended": ("not_ended_once", lambda h: end(h, "vanished")),
     "ended twice": ("not_ended_once", lambda h: end(h, "refused", REFUSED, REFUSED)),
     "late": ("ended_late", deliver_late),

@@ -129,11 +129,11 @@ def view_diverged(history: History) -> Iterator[str]:
 
 
 def view_went_back(history: History) -> Iterator[str]:
-    """A key in a view never returns to an older revision."""
+    """A key in a view never returns to an older revision, nor leaves and comes back with the same one."""
     for diary in history.diaries:
         shown: dict[str, int] = {}
         for key, revision in diary.view_changes:
-            if revision < shown.get(key, 0):
+            if revision <= shown.get(key, 0):
                 yield f"{diary.name} saw {key} go from revision {shown[key]} to {revision}"
             shown[key] = revision
 
