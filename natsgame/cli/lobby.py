@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from natsgame import ErrorCode, NatsError, Subsystem
 from natsgame.lobby import LobbyService, load_settings
+from natsgame.lobby.hosting.logins import explain_missing_login
 
-_WORTH_WAITING_FOR = (ErrorCode.NOT_CONNECTED, ErrorCode.TIMEOUT, ErrorCode.NO_RESPONDERS)
+_PASSING = (ErrorCode.NOT_CONNECTED, ErrorCode.TIMEOUT, ErrorCode.NO_RESPONDERS)
+_LASTING_CAUSES = ("tls", "file", "not_nats")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,12 +63,8 @@ def _start(nats: Subsystem, service: LobbyService) -> None:
             nats.wait(nats.connect(timeout=1))
             return nats.wait(service.start())
         except NatsError as error:
-            if error.code not in _WORTH_WAITING_FOR or error.details.get("cause") in (
-                "tls",
-                "file",
-                "not_nats",
-            ):
-                raise
+            if error.code not in _PASSING or error.details.get("cause") in _LASTING_CAUSES:
+                raise explain_missing_login(error, nats.settings) from None
             if not has_said_so:
                 print(f"Waiting for the server. {error.message}")
             has_said_so = True

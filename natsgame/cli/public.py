@@ -38,6 +38,7 @@ def prepare(args: argparse.Namespace, data_dir: Path, host: str, port: int) -> t
     check_version(server_version(find_server(OLDEST)))
     folder = data_dir / "public"
     certificate = _check_certificate(args)
+    logins.reserve(folder)
     config_file, player_settings = configuration.write_configuration(
         folder,
         name=_public_name(args.name, host),

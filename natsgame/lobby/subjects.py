@@ -9,6 +9,8 @@ import re
 from collections.abc import Sequence
 
 RESULTS_SUBJECT = "lobby.results"
+"""Where the service, and nobody else, publishes a `MatchResult` for each finished match."""
+
 EVERYONE = "lobby.all"
 STORED_CHAT = "lobby.chat"
 BACKEND = "lobby.backend"

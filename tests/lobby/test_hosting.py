@@ -102,6 +102,27 @@ def command_lines(pid):
     ]
 
 
+@pytest.mark.slow
+def test_a_second_server_on_the_same_data_changes_nothing_and_a_stray_service_is_advised(make_world, port):
+    world = make_world(public=True)
+    before = (world.keys / "server.json").read_bytes()
+    second = world.command(
+        "server", "--public", "--host", "127.0.0.1", "--port", port, "--data", world.server.data_dir
+    )
+    assert second.process.wait(30) == 1
+    world.env |= {
+        "NATSGAME_DATA_DIR": str(world.folder / "another user"),
+        "NATSGAME_SETTINGS": "",
+        "NATS_URL": world.server.url,
+    }
+    (world.folder / "settings.toml").unlink()
+    stray = world.command("lobby")
+    assert stray.process.wait(30) == 1
+    assert "Another server is using" in second.output()
+    assert "NATSGAME_LOGINS" in stray.output()
+    assert (world.keys / "server.json").read_bytes() == before
+
+
 def test_running_it_again_keeps_the_keys_and_the_authority(tmp_path, port):
     skip_without_auth_callout()
     kept = ["service.nk", "backend.nk", "signing.nk", "authority.pem", "server.conf", "player-settings.toml"]
@@ -197,7 +218,7 @@ def test_logins_are_found_only_when_asked_for_and_only_for_that_server(tmp_path,
 
     local = Settings(servers=[f"127.0.0.1:{port}"])
     assert load_settings("backend", local).credentials
-    logins._running.pop().release()  # The public server has ended, and an open one may have its port.
+    logins._held.popitem()[1].release()  # The public server has ended, and an open one may have its port.
     assert load_settings("backend", local) == local
 
     monkeypatch.setenv("NATSGAME_DATA_DIR", str(tmp_path / "another machine"))

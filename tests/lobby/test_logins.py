@@ -1,6 +1,7 @@
 """Who gets in to a public server, and who is put out."""
 
 import json
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -55,6 +56,7 @@ def test_authenticate_decides_who_plays_and_may_be_async(make_world):
         refused = world.client("Eve", **options)
         assert world.refusal(refused.connect()) is Refusal.LOGIN_REFUSED
         world.until(lambda refused=refused: refused.nats.state == "disconnected")
+    assert not re.search("right|wrong|odd", world.server.log().replace(str(world.folder), ""))
 
 
 def test_without_authenticate_an_account_is_refused_and_its_connection_expires(make_world):
@@ -120,7 +122,17 @@ def test_silent_and_surplus_connections_are_cut_off(make_world):
     world.until(lambda: ada.nats.stats.reconnects)
 
 
-def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(make_world):
+@pytest.mark.parametrize(
+    ("subject", "padding", "times"),
+    [
+        (subjects.commands, 0, 100_000),
+        pytest.param(subjects.commands, 500_000, 300, marks=pytest.mark.slow),
+        pytest.param(subjects.heartbeats, 0, 100_000, marks=pytest.mark.slow),
+    ],
+)
+def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(
+    make_world, subject, padding, times
+):
     world = make_world(services=0, public=True, requests_per_second=20)
     service = world.service_process()
     ada, bob = world.players(2)
@@ -130,7 +142,10 @@ def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(mak
     def flood():
         with suppress(Closed):
             eve.publish(
-                subjects.commands(eve.id), request, reply=f"{subjects.inbox(eve.id)}.flood", times=100_000
+                subject(eve.id),
+                request + bytes(padding),
+                reply=f"{subjects.inbox(eve.id)}.flood",
+                times=times,
             )
         eve.wait_until_closed()
         cut_off.set()

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from natsgame import Credentials, InvalidParameterError, Settings, TlsSettings
+from natsgame import Credentials, ErrorCode, InvalidParameterError, NatsError, Settings, TlsSettings
 from natsgame.lobby import files
 from natsgame.lobby.protocol import Versioned
 
@@ -34,7 +34,7 @@ class _Pointer(Versioned, frozen=True):
 
 
 # Each is held until this process, and with it the server, ends.
-_running: list[files.FileLock] = []
+_held: dict[Path, files.FileLock] = {}
 
 
 def key_file(folder: Path, role: Role) -> Path:
@@ -42,13 +42,31 @@ def key_file(folder: Path, role: Role) -> Path:
     return folder / f"{role}.nk"
 
 
+def reserve(folder: Path) -> None:
+    """Refuse to rewrite the files of a server that another process is running."""
+    if not _hold(folder.with_suffix(".lock")):
+        raise NatsError(
+            ErrorCode.SERVER_ERROR,
+            f"Another server is using {folder}. Stop it, or give this one another folder with --data.",
+        )
+
+
 def advertise(folder: Path, port: int) -> None:
     """Let this user's other programs find the keys of the server that this process is about to run."""
     pointer = _pointer_file(port)
-    lock = files.FileLock(pointer.with_suffix(".lock"))
-    if lock.acquire():  # Otherwise the port is taken, as the server is about to find out.
-        _running.append(lock)
+    if _hold(pointer.with_suffix(".lock")):  # Otherwise the port is taken, as the server will find out.
         files.write_private(pointer, msgspec.json.encode(_Pointer(files.FILE_VERSION, str(folder))))
+
+
+def explain_missing_login(error: NatsError, settings: Settings) -> NatsError:
+    """`error`, with advice if it looks as if a service without its login has met a public server."""
+    if settings.credentials or error.details.get("cause") not in ("login", "tls"):
+        return error
+    advice = (
+        "On a --public server the service needs its own login. Once the server has started, `natsgame lobby` "
+        'and load_settings("service") find it on that machine; elsewhere, set NATSGAME_LOGINS.'
+    )
+    return NatsError(error.code, f"{error.message} {advice}", details=error.details)
 
 
 def load_settings(role: Role, settings: Settings | None = None) -> Settings:
@@ -77,6 +95,12 @@ def load_settings(role: Role, settings: Settings | None = None) -> Settings:
         tls=TlsSettings(ca_pem=server.ca_pem, server_name=server.certified_name),
         lobby={**settings.lobby, **signing},
     )
+
+
+def _hold(path: Path) -> bool:
+    if path not in _held and (lock := files.FileLock(path)).acquire():
+        _held[path] = lock
+    return path in _held
 
 
 def _pointer_file(port: int | None) -> Path:

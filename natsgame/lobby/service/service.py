@@ -7,7 +7,6 @@ from natsgame import (
     Bucket,
     Callback,
     Duration,
-    ErrorCode,
     Handle,
     InvalidParameterError,
     NatsError,
@@ -15,6 +14,7 @@ from natsgame import (
     Subsystem,
 )
 from natsgame.lobby import protocol
+from natsgame.lobby.hosting.logins import explain_missing_login
 from natsgame.lobby.records import Player
 from natsgame.lobby.service import storage
 from natsgame.lobby.service.bans import ban_key, banned_by
@@ -121,13 +121,7 @@ class LobbyService:
         try:
             await self._nats.connect(timeout=timeout)
         except NatsError as error:
-            if error.code is not ErrorCode.AUTHENTICATION_FAILED or self._nats.settings.credentials:
-                raise
-            advice = (
-                'On a --public server the service needs its own login: load_settings("service") finds it on '
-                "the server's machine, and elsewhere in the folder that NATSGAME_LOGINS names."
-            )
-            raise NatsError(error.code, f"{error.message} {advice}", details=error.details) from None
+            raise explain_missing_login(error, self._nats.settings) from None
 
     async def _open_shift(self) -> None:
         self._connection = connection_of(self._nats)
