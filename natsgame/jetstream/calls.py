@@ -44,14 +44,23 @@ class Line:
             self.is_stalled = True
             self.api.runtime.background(self._recover(), ignore)
 
+    def take_back(self) -> None:
+        """Put the unanswered calls that can be sent again back in line, so that they keep their order."""
+        for call in list(self.api.requests.waiting.values()):
+            if isinstance(call, Call) and call._line is self and call._is_repeatable():
+                call._in_doubt = call._bounced = True
+                self.stall(call)
+
     async def _recover(self) -> None:
+        needs_leader = False  # It outlasts the calls that found none, which may time out meanwhile.
         try:
             while self.stalled:
+                first = min(self.stalled, key=_when_made)
+                needs_leader |= first._bounced
                 if not self.api.is_open:
                     await self._await_jetstream()
-                elif not (first := min(self.stalled, key=_when_made))._bounced or await self._gets_through(
-                    first
-                ):
+                elif not needs_leader or await self._gets_through(first):
+                    needs_leader = False
                     self._send_all()
         finally:
             self.is_stalled = False
@@ -71,8 +80,11 @@ class Line:
         except NatsError as error:
             exists = error.code is not ErrorCode.PERMISSION_DENIED
         if not exists:
+            call._bounced = True
+            # A lone server has no elections, so with its API up, whatever else bounced has no stream either.
+            is_general = self.stream or self.api.is_lone_server
             for other in [each for each in self.stalled if each._bounced]:
-                if self.stream or other._subject == call._subject:
+                if is_general or other._subject == call._subject:
                     other._no_stream()
             return False
         await runtime.pause(RETRY_PAUSE)
@@ -80,19 +92,18 @@ class Line:
             return False
         del self.stalled[call]
         self.probe, ended = call, self.probe_ended.wait(self.api.patience)
-        call._bounced = False
-        call._transmit()
+        call._send_again()
         await ended
         self.probe = None
-        return not call._bounced and self.api.is_open
+        self.take_back()
+        return call._outcome is not None and call._time_left() > 0 and self.api.is_open
 
     def _send_all(self) -> None:
         # A call that fails here lets others through their gates. They must not overtake the rest.
         calls, self.stalled = sorted(self.stalled, key=_when_made), {}
         for call in calls:
             if call._outcome is None:
-                call._bounced = False
-                call._transmit()
+                call._send_again()
 
 
 _when_made = attrgetter("_started")
@@ -155,7 +166,7 @@ class Call(Request[T]):
         gate.enter(self, mode)
         self._gates = (gate, line.key_gates.enter(key, self, key_mode)) if key else (gate,)
         if not self._blocked:
-            self._begin()
+            self._send()
         elif len(gate.waiting or ()) > MAX_WAITING:
             self._refuse(ErrorCode.LIMIT_EXCEEDED, f"was not sent: {MAX_WAITING:,} others are waiting.")
         elif not line.api.is_available:
@@ -163,12 +174,29 @@ class Call(Request[T]):
         return self
 
     def _begin(self) -> None:
+        self._listen_afresh()
+        self._send()
+
+    def _listen_afresh(self) -> None:
+        """Start over the wait after which it counts as ignored."""
+        self._set_deadline(min(self._time_left(), self._line.api.patience))
+
+    def _send(self) -> None:
         line = self._line
         api = line.api
         if api.is_available and api.outbox.link is not None and not line.is_stalled:
             self._transmit()
         elif not self._give_up():
             line.stall(self)
+
+    def _send_again(self) -> None:
+        self._bounced = False
+        self._listen_afresh()
+        if self._reply in self._requests.waiting:  # A slow reply to the last attempt still counts.
+            frame = publish_frame(self._subject, self._headers, self._payload, self._reply)
+            self._line.api.outbox.put(Perishable(frame))
+        else:
+            self._transmit()
 
     def _give_up(self) -> bool:
         """Fail, if waiting cannot help."""
@@ -190,19 +218,16 @@ class Call(Request[T]):
             super()._on_lost(reason)
 
     def _expire(self) -> None:
-        left = self._time_left()
-        if left <= 0:
+        if not self._time_left():
             super()._expire()
             return
         api = self._line.api
-        self._set_deadline(min(left, api.patience))
+        self._listen_afresh()
         if self._reply not in self._requests.waiting or api.outbox.frames or not api.is_open:
             return
         if self._is_repeatable() and api.may_drop_requests:
-            self._in_doubt = True
-            api.outbox.put(
-                Perishable(publish_frame(self._subject, self._headers, self._payload, self._reply))
-            )
+            if self not in self._line.stalled:
+                self._line.take_back()
         elif not self._line.stream:
             # Probably no stream stores its subject, so the calls behind it do not depend on it.
             api.usher.leave(self)

@@ -108,6 +108,8 @@ class Feed:
                 while not api.is_open or api.connection.interests.is_draining:
                     if api.why_unavailable and (error := api.obstacle(self._action)) is not None:
                         self._failed(error)
+                    elif api.requests.refusal:  # The calls behind it should fail now, not at their timeout.
+                        self._make_way()
                     await api.changed.wait()
                 await self._fetch()
             except NatsError as error:

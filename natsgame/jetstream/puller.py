@@ -1,5 +1,6 @@
 """Asks a pull consumer for messages, one request at a time. It is used under the I/O thread's lock."""
 
+import math
 from enum import Enum, auto
 
 import msgspec
@@ -109,7 +110,7 @@ class Puller:
 class _Pull(Request[Outcome]):
     """Listed among the waiting requests, so that it hears of a lost connection or a denied subject."""
 
-    __slots__ = ("_heard", "_puller", "_quiet_for")
+    __slots__ = ("_heard", "_is_suspect", "_puller", "_quiet_for")
 
     def __init__(self, puller: Puller, body: bytes, quiet_for: float) -> None:
         consumer = puller.consumer
@@ -138,12 +139,19 @@ class _Pull(Request[Outcome]):
         self._succeed(Outcome.DISTURBED)
 
     def _expire(self) -> None:
-        if self._heard == self._puller.received:
+        # Silence may be a large message on a slow link, so it is believed only once a PONG has come.
+        self._is_suspect = True
+        self._set_deadline(math.inf)
+        self._requests.outbox.ping(self._judge_silence)
+
+    def _judge_silence(self) -> None:
+        if self._is_suspect and self._heard == self._puller.received:
             self._succeed(Outcome.DISTURBED)
         else:
             self._keep_waiting()
 
     def _keep_waiting(self) -> None:
+        self._is_suspect = False
         if self._outcome is None:
             self._heard = self._puller.received
             self._set_deadline(self._quiet_for)
