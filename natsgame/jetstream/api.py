@@ -33,6 +33,8 @@ Turns: TypeAlias = tuple[tuple[Gate, Mode], ...]
 
 RETRY_PAUSE = 0.1
 
+_LINGER = 0.2
+
 
 class Resend(Enum):
     """When a request is sent again, though the server may have acted on it."""
@@ -242,7 +244,7 @@ def _decode(reply: bytes, action: str, subject: str) -> Json:
 class Job(Task[T]):
     """A multi-step call. It runs on the I/O thread, so it costs no frames and goes on while a level loads."""
 
-    __slots__ = ("_api", "_blocked", "_gates", "_is_reading", "_step_aside")
+    __slots__ = ("_api", "_blocked", "_gates", "_is_reading", "_lingers_at", "_step_aside")
 
     def __init__(
         self,
@@ -258,9 +260,12 @@ class Job(Task[T]):
         self._gates: tuple[Gate, ...] = ()
         self._blocked = 0
         self._is_reading = False
+        self._lingers_at: Gate | None = None
         self._step_aside: Operation[None] | None = None
 
-    def submit(self, turns: Turns) -> "Job[T]":
+    def submit(self, turns: Turns, *, lingers_at: Gate | None = None) -> "Job[T]":
+        """Queue for `turns`. After `make_way`, it keeps the gate `lingers_at` for one more round trip."""
+        self._lingers_at = lingers_at
         self._gates = tuple(gate for gate, _ in turns)
         self._is_reading = any(mode is READ for _, mode in turns)
         for gate, mode in turns:
@@ -273,7 +278,16 @@ class Job(Task[T]):
 
     def make_way(self, _: object = None) -> None:
         """Let later calls go ahead, though this one is not over."""
+        kept, self._lingers_at = self._lingers_at, None
+        if kept is None or self._outcome is not None:
+            self._api.usher.leave(self)
+            return
+        self._gates = tuple(gate for gate in self._gates if gate is not kept)
         self._api.usher.leave(self)
+        self._gates = (kept,)
+        if self._step_aside is not None:
+            self._step_aside.cancel()
+        self._step_aside = self._runtime.pause(_LINGER + (self._api.connection.rtt or 0), self.make_way)
 
     def _begin(self) -> None:
         self._start()

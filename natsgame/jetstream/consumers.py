@@ -99,7 +99,9 @@ class Consumers(Manager):
         check_count(batch, "batch")
         with runtime.lock:
             job = PullJob(consumer, batch, callback, runtime.timeout(timeout))
-            return job.submit(self._lines.to_read(stream))
+            # Publishes go ahead once it has left. A purge or a deletion would overtake it in the server.
+            turns = self._lines.to_read(stream) + self._lines.to_list()
+            return job.submit(turns, lingers_at=self._lines.catalogue)
 
     def consume(
         self,

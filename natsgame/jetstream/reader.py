@@ -5,6 +5,7 @@ last message that it passed on. It runs on the I/O thread, under its lock.
 """
 
 import contextlib
+import math
 import os
 from datetime import datetime, timedelta
 from time import perf_counter
@@ -20,6 +21,7 @@ from natsgame.jetstream.resources import Resource
 
 # How long the server keeps the consumer of a game that crashed, or that has stopped ticking.
 _INACTIVE_THRESHOLD = 10.0
+_ROLLUP = b"\r\nNats-Rollup:"
 _ROUNDING = timedelta(microseconds=2)
 
 
@@ -71,6 +73,7 @@ class Reader:
         self._puller: Puller | None = None
         self._expected = 1
         self._times_ignored = 0
+        self._rollups_harmless_until = math.inf
 
     def start_over(self) -> None:
         self.position = self.stamp = 0
@@ -151,7 +154,10 @@ class Reader:
             self.interrupt()
             return
         self._expected += 1
-        if (position := int(sequence)) > self.position:
+        position = int(sequence)
+        if position > self._rollups_harmless_until and position > self.position + 1 and _ROLLUP in headers:
+            self.interrupt()
+        elif position > self.position:
             self.position, self.stamp = position, int(stamp)
             self._listener._on_stored(subject, reply, headers, payload)
 
@@ -162,6 +168,9 @@ class Reader:
                 "and then deletes it. Use consume(), or a stream with retention 'limits'."
             )
         state = info["state"]
+        # On 2.9, purging a key makes the consumers that exist jump to its marker, past other keys.
+        is_old = self.stream.api.server_version < (2, 10, 0)
+        self._rollups_harmless_until = state["last_seq"] if is_old else math.inf
         if self.began_at is None:
             self.began_at = state["last_seq"]
             if self._starts_at_end and state["last_seq"]:

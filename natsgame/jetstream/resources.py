@@ -8,12 +8,13 @@ from typing import Self, TypeVar
 
 from natsgame.core.subjects import quoted
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
-from natsgame.jetstream.api import Api, Json, Resend
+from natsgame.jetstream.api import RETRY_PAUSE, Api, Json, Resend
 from natsgame.jetstream.config import BucketConfig, Config, ConsumerConfig, StreamConfig
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 _ABSENT = (ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND, ErrorCode.CONSUMER_NOT_FOUND)
+_CREATE_FAILED = 10049
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,9 @@ class Resource:
     async def create_unless(self, existing: Json | None, config: Config) -> Json:
         """The rest of `create`, given what `find` gave."""
         if existing is None:
-            config.check_supported(self.api.server_version)
+            self._check_supported(config)
             try:
-                return await self._write("Creating", "CREATE", config.for_creation(), "create")
+                return await self._create(config.for_creation())
             except NatsError as error:
                 lost_a_race = error.code is self._already_exists
                 if not lost_a_race or (existing := await self.find()) is None:
@@ -115,7 +116,7 @@ class Resource:
             return await self.create_unless(None, config)
         if not config.differences(existing["config"]):
             return existing
-        config.check_supported(self.api.server_version, existing["config"])
+        self._check_supported(config, existing["config"])
         verb = "CREATE" if self.consumer else "UPDATE"
         return await self._write("Updating", verb, config.merged_into(existing["config"]), "update")
 
@@ -133,6 +134,23 @@ class Resource:
     @property
     def _already_exists(self) -> ErrorCode:
         return ErrorCode.CONSUMER_ALREADY_EXISTS if self.consumer else ErrorCode.STREAM_ALREADY_EXISTS
+
+    def _check_supported(self, config: Config, existing: Json | None = None) -> None:
+        config.check_supported(self.api.server_version, existing)
+        # A lone 2.9 or 2.10 accepts more replicas in an update, and then claims to have them.
+        if self.api.is_lone_server and (getattr(config, "replicas", None) or 1) > 1:
+            problem = f"{config.label}: replicas need a cluster, and this server is alone. Use replicas=1."
+            raise NatsError(ErrorCode.UNSUPPORTED, problem, server_code=10074)
+
+    async def _create(self, config: Json) -> Json:
+        try:
+            return await self._write("Creating", "CREATE", config, "create")
+        except NatsError as error:
+            if error.server_code != _CREATE_FAILED:
+                raise
+        # Just after a deletion, 2.10 may remove the folder that it is putting the new stream into.
+        await self.api.runtime.pause(RETRY_PAUSE)
+        return await self._write("Creating", "CREATE", config, "create")
 
     async def _write(self, doing: str, verb: str, config: Json, action: str) -> Json:
         if not self.consumer:

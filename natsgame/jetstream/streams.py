@@ -8,8 +8,10 @@ import msgspec
 from natsgame.core.operation import Callback, Operation
 from natsgame.core.runtime import check_count
 from natsgame.core.subjects import check_name, check_subject
+from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.api import Json
 from natsgame.jetstream.config import StreamConfig
+from natsgame.jetstream.config.options import covers
 from natsgame.jetstream.info import StreamInfo
 from natsgame.jetstream.manager import Manager
 from natsgame.jetstream.message import Origin, StreamMessage
@@ -86,14 +88,17 @@ class Streams(Manager):
         keep: int | None = None,
         timeout: Duration | None = None,
     ) -> Operation[int]:
-        """Delete a stream's messages, or those on `subject`, but for the newest `keep`. Gives how many."""
+        """Delete a stream's messages, or those on `subject`, but for the newest `keep`. Gives how many.
+
+        On server 2.9, a `subject` is `UNSUPPORTED` while a consumer that reads more than it is behind.
+        """
         stream = self._stream(name)
         body: Json = {}
         if subject is not None:
             body["filter"] = check_subject(subject, wildcards=True)
         if keep is not None:
             body["keep"] = check_count(keep, "keep", least=0)
-        purge = partial(stream.purge, body)
+        purge = partial(_purge, stream, body)
         return self._change("Purging", stream, purge, lambda reply: reply["purged"], callback, timeout)
 
     def get_message(
@@ -116,6 +121,24 @@ class Streams(Manager):
 
     def _stream(self, name: str) -> Resource:
         return Resource(self._api, check_name(name, "stream name"))
+
+
+async def _purge(stream: Resource, body: Json) -> Json:
+    api, action = stream.api, f"Purging {stream}"
+    await api.ready(action)
+    if (subject := body.get("filter")) and api.server_version < (2, 10, 0):
+        for name in await api.names(action, "CONSUMER.NAMES", stream.stream, "consumers"):
+            info = await Resource(api, stream.stream, name).find()
+            if info is None or not (info["num_pending"] or info["num_ack_pending"]):
+                continue
+            reads = info["config"].get("filter_subject") or ">"
+            if reads != subject and covers(reads, subject):
+                raise NatsError(
+                    ErrorCode.UNSUPPORTED,
+                    f"{action} was refused: on nats-server 2.9, purging one subject would make the consumer "
+                    f"{name!r} skip its other messages too. Let it catch up first, or use 2.10 or later.",
+                )
+    return await stream.purge(body)
 
 
 class _GetMessage(Read[StreamMessage]):

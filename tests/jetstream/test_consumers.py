@@ -199,6 +199,26 @@ def test_pull_on_an_empty_consumer_is_an_empty_success_and_takes_nothing_later(n
     assert pull(nats)[0].num_delivered == 1
 
 
+def test_pull_gets_what_was_there_when_it_was_called(nats, js, stream):
+    for n in range(30):
+        js.consumers.create("S", ConsumerConfig(name="C"))
+        js.publisher.publish("s.a", str(n))
+        pulling = js.consumers.pull("S", "C")
+        js.streams.purge("S")
+        js.consumers.delete("S", "C")
+        assert numbers(nats.wait(pulling)) == [n]
+
+
+def test_pull_waits_while_too_many_messages_are_unacknowledged(nats, js, stream):
+    add_consumer(nats, max_ack_pending=1)
+    fill(nats, 2)
+    (first,) = pull(nats, batch=2)
+    assert pull(nats, timeout=0.2) == []
+    pulling = js.consumers.pull("S", "C")
+    first.ack()
+    assert numbers(nats.wait(pulling)) == [1]
+
+
 def test_pulls_that_overlap_share_the_messages(nats, js, consumer):
     pulls = [js.consumers.pull("S", "C") for _ in range(20)]
     fill(nats, 20)
@@ -218,7 +238,7 @@ def test_a_message_that_looks_like_a_status_is_a_message(nats, js, consumer):
     ],
 )
 def test_a_deletion_under_pull_is_no_empty_success(nats, js, consumer, delete, code):
-    pulling = js.consumers.pull("S", "C", timeout=1)
+    pulling = js.consumers.pull("S", "C", timeout=3)
     assert nats.run(lambda: waiting_pulls(nats), 5)
     delete(js)
     failure(nats, pulling, code)

@@ -187,7 +187,7 @@ def test_prefetched_messages_go_back_at_once(nats, connect, pump, kind, how):
     game = connect(tick_budget=0)
     first = Worker(game)
     assert game.run(lambda: len(first.messages) > 100 and first.handle.pending > 5, 10)
-    if how == "disconnect":  # It cannot give back what is still on its way.
+    if kind or how == "disconnect":  # What is still on its way then returns only after ack_wait.
         nats.run(after(0.1))
         assert nats.run(lambda: consumer_info(nats).num_ack_pending == first.handle.pending, 5)
     first.handle.cancel() if how == "cancel" else getattr(game, how)()

@@ -5,7 +5,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from natsgame import ErrorCode, InvalidParameterError, StreamConfig, StreamConfigBuilder
-from tests.jetstream.helpers import add_consumer, failure, fill, raw_api, stored_count, wait_all
+from tests.jetstream.helpers import (
+    add_consumer,
+    consumer_info,
+    failure,
+    fill,
+    numbers,
+    raw_api,
+    stored_count,
+    wait_all,
+)
 
 EVERY_FIELD = StreamConfig(
     name="S",
@@ -158,6 +167,23 @@ def test_purge_takes_a_subject_and_how_many_to_keep(nats, js, stream):
     assert stored_count(nats) == 0
 
 
+def test_purging_one_subject_never_makes_a_consumer_skip_others(nats, js, stream):
+    add_consumer(nats, "NARROW", filter_subject="s.a")
+    add_consumer(nats, "WIDE", filter_subject="s.*")
+    fill(nats, 2, "s.a")
+    fill(nats, 1, "s.b")
+    assert nats.run(lambda: consumer_info(nats, "WIDE").num_pending == 3, 5)
+    purge = js.streams.purge("S", subject="s.b")
+    if nats.server_info.at_least(2, 10):
+        assert nats.wait(purge) == 1
+    else:
+        assert "WIDE" in failure(nats, purge, ErrorCode.UNSUPPORTED).message
+    assert numbers(nats.wait(js.consumers.pull("S", "WIDE", batch=2))) == [0, 1]
+    js.consumers.delete("S", "WIDE")
+    nats.wait(js.streams.purge("S", subject="s.b"))
+    assert numbers(nats.wait(js.consumers.pull("S", "NARROW", batch=2))) == [0, 1]
+
+
 def test_get_message_gives_it_as_it_was_stored(nats, js, stream):
     js.publisher.publish("s.é", bytes(range(256)), headers={"Status": "503", "Empty": ""})
     js.publisher.publish("s.b")
@@ -170,7 +196,7 @@ def test_get_message_gives_it_as_it_was_stored(nats, js, stream):
 
 
 def test_a_stream_can_be_deleted_and_made_again_without_waiting(nats, js):
-    config = StreamConfig(name="S", subjects=["s.>"])
+    config = StreamConfig(name="S", subjects=["s.>"], storage="memory")
     steps = []
     for _ in range(5):
         js.streams.create(config)
@@ -178,6 +204,15 @@ def test_a_stream_can_be_deleted_and_made_again_without_waiting(nats, js):
     results = wait_all(nats, steps)
     assert [ack.sequence for ack in results[::4]] == [1] * 5
     assert (results[1::4], results[3::4]) == ([["S"]] * 5, [[]] * 5)
+
+
+@pytest.mark.slow
+def test_creating_right_after_deleting_the_last_stream_never_fails(nats, js):
+    for n in range(1500):
+        js.streams.create(StreamConfig(name=f"S{n}", subjects=["s"]), timeout=100)
+        last = js.streams.delete(f"S{n}", timeout=100)
+    nats.wait(last)
+    assert nats.errors == []
 
 
 def test_the_list_is_complete_past_one_page(nats, js):

@@ -319,6 +319,8 @@ def test_modify_never_applies_twice_when_its_write_is_interrupted(
 
 @pytest.mark.parametrize("name", ["put", "delete", "purge"])
 def test_a_plain_write_whose_reply_is_lost_is_not_sent_again(nats, remote, network, bucket, name):
+    if name == "purge" and not nats.server_info.at_least(2, 10):
+        pytest.skip("On 2.9 a purge begins with a look-up, whose reply would be the lost one.")
     operation = lose_reply(network, lambda: CALLS[name](remote.jetstream, timeout=60), nats, "KV_B")
     assert failure(remote, operation, ErrorCode.NOT_CONNECTED).maybe_applied
     nats.wait(bucket.put("k", "newer"))

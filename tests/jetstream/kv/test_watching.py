@@ -48,10 +48,26 @@ def test_a_watch_gives_current_values_and_then_changes(nats, pump, bucket):
     bucket.put("p.c", "5")
     bucket.put("other", "6")
     bucket.delete("p.a")
-    bucket.purge("p.b")
+    bucket.purge("p.gone")
     pump(lambda: len(seen) == 6)
-    assert [each for each in seen if each != "live"] == ["p.b=1", "p.a=2", "p.c=5", "-p.a", "-p.b"]
+    assert [each for each in seen if each != "live"] == ["p.b=1", "p.a=2", "p.c=5", "-p.a", "-p.gone"]
     assert seen.index("live") >= 2
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize("rewritten", [False, True])
+def test_purging_a_key_hides_no_other_from_a_game_that_is_behind(nats, js, connect, pump, depth, rewritten):
+    nats.wait(js.kv.create_bucket(BucketConfig(name="B", history=depth)))
+    bucket, game = js.kv.bucket("B"), connect()
+    seen, (mirror, _) = watch(game), view(game)
+    pump(lambda: "live" in seen and mirror.is_ready)
+    keys = [f"k{n}" for n in range(1000)]
+    wait_all(nats, [bucket.put(key, "v", timeout=30) for key in ["purged", *keys]])
+    nats.wait(bucket.purge("purged"))
+    nats.wait(bucket.put("purged" if rewritten else "last", "v"))
+    expected = {*keys, "purged" if rewritten else "last"}
+    pump(lambda: set(mirror) == expected and {f"{key}=v" for key in expected} <= set(seen))
+    assert len(nats.wait(bucket.history("purged"))) == (2 if rewritten and depth > 1 else 1)
 
 
 def test_a_watched_entry_equals_the_one_from_get(nats, pump, bucket):
