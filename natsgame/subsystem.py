@@ -328,12 +328,14 @@ class Subsystem(EventSource):
         self.detach()
         self._clock = clock or pyglet.clock.get_default()
         self._clock.schedule_interval(self.tick, _TICK_INTERVAL)
+        self._ticker.is_attached = True
 
     def detach(self) -> None:
         """Undo `attach`."""
         if self._clock is not None:
             self._clock.unschedule(self.tick)
             self._clock = None
+            self._ticker.is_attached = False
 
     def wait(self, operation: Operation[T] | Coroutine[Any, Any, T]) -> T:
         """Block, ticking, until `operation` ends. Returns its value or raises. For scripts and tests."""

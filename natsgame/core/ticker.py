@@ -25,7 +25,7 @@ class Ticker:
     def __init__(self, runtime: Runtime, outbox: Outbox, budget: float) -> None:
         self.budget = budget
         self.last_cost = 0.0
-        self.has_ticked = False
+        self.has_ticked = self.is_attached = False
         self.is_closing = False
         self.after_tick: Callable[[], None] | None = None
         """Runs when the tick under way is over, on its thread."""
