@@ -62,7 +62,7 @@ def run_script(folder, source, *arguments):
     """Run `source` as a game of its own, with every warning shown, and return the finished process."""
     script = folder / "game.py"
     script.write_text(textwrap.dedent(source), encoding="utf-8")
-    command = [sys.executable, "-X", "dev", str(script), *arguments]
+    command = [sys.executable, "-W", "default", str(script), *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60, check=False)
 
 
