@@ -136,7 +136,7 @@ class Lifecycle:
                 runtime.io.post(partial(self._cancel_operations, runtime.io))
             runtime.io.stop()
         mailboxes = list(self._connection.interests.mailboxes.values())
-        if unhandled := sum(len(mailbox.items) for mailbox in mailboxes):
+        if unhandled := sum(len(mailbox.waiting) for mailbox in mailboxes):
             log.warning("Closed with %d messages not handled: a second was too short for them.", unhandled)
         for mailbox in mailboxes:
             mailbox.close()

@@ -13,6 +13,7 @@ log = logging.getLogger("natsgame.core")
 _PATIENCE = 3.0
 # Ticks at the start alone may be those of a wait(). A game that has a loop is free to pause it.
 _LOOKS_THAT_PROVE_A_LOOP = 2
+_LOOKS_FOR_A_CLOCK = 4
 
 _NEVER_TICKED = (
     "The subsystem has not been ticked, so no handler or callback can run. Call attach() before "
@@ -21,6 +22,10 @@ _NEVER_TICKED = (
 _NO_LONGER_TICKED = (
     "Handlers are waiting, but the ticks have stopped, and wait() ticks only until it returns. Call attach() "
     "before pyglet.app.run(), or tick() each frame, or run() in a program without a window."
+)
+_CLOCK_NOT_RUNNING = (
+    "attach() was called, but its clock is not running, so no handler or callback can run. Call "
+    "pyglet.app.run(); or, in a loop of your own, tick() each frame."
 )
 _NEVER_CONNECTED = "Messages or subscriptions are waiting, but connect() has not been called."
 
@@ -32,7 +37,7 @@ class Reminders:
         self._connection = connection
         self._ticker = ticker
         self._given: set[str] = set()
-        self._looks_with_ticks = 0
+        self._looks = self._looks_with_ticks = 0
         with connection.runtime.lock:
             connection.runtime.pause(_PATIENCE, self._look_again)
 
@@ -44,7 +49,12 @@ class Reminders:
             self._remind(_NEVER_CONNECTED)
         # A script that only sends something and exits needs no tick of its own.
         is_waiting = has_subscriptions if self._ticker.is_closing else connection.runtime.game.has_work
-        if not self._ticker.has_ticked and is_waiting:
+        if self._ticker.is_attached:
+            # A game may take its time to load before its loop starts.
+            has_run = self._ticker.has_ticked or self._looks_with_ticks >= _LOOKS_THAT_PROVE_A_LOOP
+            if not has_run and self._looks == _LOOKS_FOR_A_CLOCK:
+                self._remind(_CLOCK_NOT_RUNNING)
+        elif not self._ticker.has_ticked and is_waiting:
             if not self._looks_with_ticks:
                 self._remind(_NEVER_TICKED)
             elif self._looks_with_ticks < _LOOKS_THAT_PROVE_A_LOOP and not self._ticker.is_closing:
@@ -60,6 +70,7 @@ class Reminders:
             )
 
     def _look_again(self, _: object) -> None:
+        self._looks += 1
         self.check()
         # It is cleared, so that it tells of the time since the last look.
         self._looks_with_ticks += self._ticker.has_ticked

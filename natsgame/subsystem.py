@@ -112,7 +112,7 @@ class Subsystem(EventSource):
         """The counters, as they stand now."""
         connection, outbox = self._connection, self._outbox
         with self._runtime.lock:
-            waiting = sum(len(mailbox.items) for mailbox in connection.interests.mailboxes.values())
+            waiting = sum(len(mailbox.waiting) for mailbox in connection.interests.mailboxes.values())
             return Stats(
                 messages_in=connection.received_messages,
                 messages_out=outbox.sent_messages,

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pyglet.clock
 import pytest
 
 from natsgame import InvalidParameterError, NatsError, Settings, Subsystem
@@ -212,3 +213,18 @@ def test_using_a_subsystem_after_its_with_block(nats, caplog):
         pass
     nats.publish("chat")
     assert "the subsystem is closed" in warnings(caplog)
+
+
+def test_attaching_to_a_clock_that_never_runs(nats, caplog):
+    nats.attach(pyglet.clock.Clock())
+    nats.connect()
+    wait_for(lambda: "its clock is not running" in warnings(caplog))
+    assert "has not been ticked" not in warnings(caplog)
+
+
+def test_saving_after_close(nats, caplog):
+    nats.close()
+    nats.jetstream.kv.bucket("SAVES").put("ada", "level 3")
+    nats.jetstream.kv.bucket("SAVES").delete("bob")
+    nats.request("save.ada", "level 3")
+    assert warnings(caplog).count("the subsystem is closed") == 3

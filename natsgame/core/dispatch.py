@@ -6,6 +6,7 @@ that list, so everything runs in arrival order. When they fall behind, the lanes
 to a backlog and share the time equally, and quiet lanes go ahead of them.
 """
 
+import math
 import operator
 import threading
 from collections import deque
@@ -13,6 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from time import perf_counter
 from typing import Any, Protocol
+
+from natsgame.core.operation import Callback, Result, ignore
 
 _MOST_ARRIVALS = 32_768
 
@@ -22,19 +25,36 @@ class Items(Protocol):
 
     def popleft(self) -> Any: ...
 
+    def clear(self) -> None: ...
+
     def __len__(self) -> int: ...
 
 
+_NOTHING: Items = deque()
+
+
 class Lane:
-    """Items that wait for one handler, in order."""
+    """Items that wait for one handler, in order. It pauses while `max_unfinished` `async` handlers run."""
 
-    __slots__ = ("backed_up", "handler", "items", "name")
+    __slots__ = ("backed_up", "handler", "items", "max_unfinished", "name", "unfinished", "waiting")
 
-    def __init__(self, name: str, items: Items, handler: Callable[[Any], object]) -> None:
+    def __init__(
+        self, name: str, waiting: Items, handler: Callable[[Any], object], max_unfinished: float = math.inf
+    ) -> None:
         self.name = name
-        self.items = items
+        self.waiting = waiting
+        self.items = waiting
+        """What a tick may take: `waiting`, or nothing while the lane is paused."""
         self.handler = handler
+        self.max_unfinished = max_unfinished
+        self.unfinished = 0
         self.backed_up = False
+
+    def close(self) -> None:
+        """Forget what waits, and never call the handler again."""
+        self.waiting.clear()
+        self.items = self.waiting = _NOTHING
+        self.handler = ignore  # The framer's cache may outlive this, and must not keep a whole scene alive.
 
     def trim(self) -> None:
         """Enforce the lane's bound, if it has one of its own. Called after items arrived."""
@@ -46,7 +66,7 @@ class Dispatcher:
     def __init__(
         self,
         lock: threading.RLock,
-        on_returned: Callable[[object, str], object],
+        on_returned: Callable[[object, str, Callback[Any]], bool],
         on_raised: Callable[[Exception, str], None],
     ) -> None:
         self.arrivals: list[Lane] = []
@@ -102,6 +122,23 @@ class Dispatcher:
                 if lane.items and not lane.backed_up:
                     lane.backed_up = True
                     self._backlog.append(lane)
+
+    def follow(self, lane: Lane, returned: object, then: Callback[Any] = ignore) -> bool:
+        """In a tick: if `lane`'s handler `returned` a coroutine, run it, and `then` give its result."""
+
+        def finished(result: Result[Any]) -> None:
+            lane.unfinished -= 1
+            if lane.items is not lane.waiting:
+                lane.items = lane.waiting
+                self.back_up([lane])
+            then(result)
+
+        if not self._on_returned(returned, lane.name, finished):
+            return False
+        lane.unfinished += 1
+        if lane.unfinished >= lane.max_unfinished:
+            lane.items = _NOTHING
+        return True
 
     def ring(self) -> None:
         """Wake the thread that is in `sleep`. The caller holds the lock."""
@@ -179,7 +216,7 @@ class Dispatcher:
             handler = lane.handler
             try:
                 if (returned := handler(item)) is not None:
-                    self._on_returned(returned, lane.name)
+                    self.follow(lane, returned)
             except Exception as error:
                 self._on_raised(error, lane.name)
             ran += 1

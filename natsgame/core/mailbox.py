@@ -6,15 +6,14 @@ The I/O thread adds and drops messages under its lock. The ticking thread takes 
 import contextlib
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from natsgame.core.dispatch import Lane
 from natsgame.core.message import Message
-from natsgame.core.operation import ignore
 
 # Messages up to this size are bounded by their count alone, which keeps arithmetic out of the hot loop.
 LIGHT_MESSAGE = 512
 MAX_PENDING_BYTES = 64 * 1024 * 1024
+MAX_UNFINISHED_HANDLERS = 10_000
 
 
 class _NewestPerSubject(OrderedDict[str, Message]):
@@ -46,7 +45,7 @@ class Mailbox(Lane):
         on_dropped: Callable[[int], None],
     ) -> None:
         self._messages: deque[Message] | _NewestPerSubject = _NewestPerSubject() if latest_only else deque()
-        super().__init__(name, self._messages, handler)
+        super().__init__(name, self._messages, handler, MAX_UNFINISHED_HANDLERS)
         self.put: Callable[[Message], None] = self._messages.append
         self._limit = limit
         self._on_dropped = on_dropped
@@ -76,12 +75,6 @@ class Mailbox(Lane):
             kept += 1
         self._drop(min(len(waiting), len(self._messages)) - kept)
 
-    def close(self) -> None:
-        """Forget what waits, and never call the handler again."""
-        self.items = deque[Any]()
-        self.handler = ignore  # The framer's cache may outlive this, and must not keep a whole scene alive.
-        self._messages.clear()
-
     def _snapshot(self) -> list[Message]:
         messages = self._messages
         return list(messages) if isinstance(messages, deque) else list(messages.values())
@@ -92,7 +85,7 @@ class Mailbox(Lane):
             while dropped < count:
                 self._messages.popleft()
                 dropped += 1
-        if dropped and self.items is self._messages:
+        if dropped and self.waiting is self._messages:
             self._on_dropped(dropped)
 
 

@@ -130,6 +130,8 @@ class Operation(Generic[T]):
 
     def _fail(self, error: NatsError) -> None:
         if self._outcome is None:
+            if self._runtime.is_closed and self._result is None:  # No tick may come to deliver it.
+                self._runtime.report(error)
             self._outcome = Result(None, error)  # type: ignore[arg-type]
             del self._slot[self]
             self._side.post(self._deliver)

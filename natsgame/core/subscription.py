@@ -43,7 +43,7 @@ class Subscription:
     @property
     def pending(self) -> int:
         """How many messages are waiting for a tick."""
-        return len(self._mailbox.items)
+        return len(self._mailbox.waiting)
 
     @property
     def dropped(self) -> int:

@@ -50,12 +50,11 @@ class Feed:
         self._handler = handler
         self._on_error = on_error
         self._waiting: deque[Any] = deque()
-        self._lane = Lane(f"{action}: the handler", self._waiting, self._take)
-        self._max_in_flight = max_in_flight
+        self._lane = Lane(f"{action}: the handler", self._waiting, self._take, max_in_flight)
         self._in_flight = 0
         self._batch = batch
         self._max_batch = MAX_BATCH
-        self._wake_at = -1
+        self._wake_at = -1.0
         self._has_room = Signal(api.runtime)
         self._job: Job[None] | None = None
         self._last_error: ErrorCode | None = None
@@ -73,8 +72,7 @@ class Feed:
                 self._is_cancelled = True
                 self._api.feeds.pop(self, None)
                 self._stop(hand_back=True)
-                self._lane.items = deque[Any]()
-                self._waiting.clear()
+                self._lane.close()
 
     def __repr__(self) -> str:
         return f"<{self._action}, {self.pending} pending>"
@@ -171,7 +169,7 @@ class Feed:
         self._batch = min(self._batch, self._max_batch)
 
     async def _room(self) -> None:
-        most = self._max_in_flight - 1 + self._batch // 2
+        most = self._lane.max_unfinished - 1 + self._batch // 2
         self._wake_at = most  # Set before looking, so that a tick in between cannot miss it.
         while len(self._waiting) + self._in_flight > most:
             await self._has_room.wait()
@@ -189,36 +187,21 @@ class Feed:
             self._handler_failed(item)
             raise
         finally:
-            if returned is None or not self._follow(item, returned):
-                self._in_flight -= 1
-                if len(self._waiting) + self._in_flight <= self._wake_at:
-                    self._wake()
+            game = self._runtime.game
+            if returned is None or not game.follow(self._lane, returned, partial(self._finished, item)):
+                self._finished(item)
 
-    def _follow(self, item: Any, returned: object) -> bool:
-        """If the handler was `async`, run it, and hold the lane while `max_in_flight` of them do."""
-        if not self._runtime.follow(returned, self._lane.name, partial(self._finished, item)):
-            return False
-        if self._in_flight >= self._max_in_flight:
-            self._lane.items = deque[Any]()
-        return True
-
-    def _finished(self, item: Any, result: Result[Any]) -> None:
-        if result.error is not None:
+    def _finished(self, item: Any, result: Result[Any] | None = None) -> None:
+        if result is not None and result.error is not None:
             self._handler_failed(item)
         self._in_flight -= 1
-        if not self._is_cancelled:
-            self._lane.items = self._waiting
-            self._runtime.game.back_up([self._lane])
-            if len(self._waiting) + self._in_flight <= self._wake_at:
-                self._wake()
+        if len(self._waiting) + self._in_flight <= self._wake_at:
+            with self._runtime.lock:
+                self._wake_at = -1
+                self._has_room.notify()
 
     def _handler_failed(self, item: Any) -> None:
         pass
-
-    def _wake(self) -> None:
-        with self._runtime.lock:
-            self._wake_at = -1
-            self._has_room.notify()
 
     def _tell(self, error: NatsError) -> object:
         if self._is_cancelled:

@@ -58,6 +58,8 @@ async def shake_hands(io: IoThread, address: Address, settings: Settings) -> Gre
             raise
         url = public_url(address.url)
         cause, problem = _explain(error, client)
+        if cause == "refused" and url.startswith(("nats://127.", "nats://localhost")):
+            problem += " Start a server with `natsgame server`."  # Advice for the developer, not for players.
         code = ErrorCode.AUTHENTICATION_FAILED if cause == "login" else ErrorCode.NOT_CONNECTED
         details = {"cause": cause, "url": url}
         raise NatsError(code, f"Cannot connect to {url}: {problem}", details=details) from None
@@ -201,7 +203,7 @@ def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:
             "Check the host name, and ca_file under [nats.tls]."
         )
     if isinstance(error, SecureConnWantedError):
-        return "tls", "the settings ask for TLS, but the server does not offer it."
+        return "tls", "the settings ask for TLS (tls://, or [nats.tls]), but the server does not offer it."
     if heard and b'"tls_verify":true' in heard and not isinstance(error, TimeoutError):
         return "tls", "TLS failed. The server wants a client certificate that it trusts: see cert_file."
     if isinstance(error, ssl.SSLError):
@@ -219,7 +221,7 @@ def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:
         return "timeout", "no answer in time. Check the address, the network and any firewall."
     # For a name with several addresses, asyncio joins their errors into the text of one.
     if isinstance(error, ConnectionRefusedError) or "Connect call failed" in str(error):
-        return "refused", "nothing is listening there. Start a server with `natsgame server`."
+        return "refused", "nothing is listening there."
     if heard is not None:
         return "other", "it closed the connection during the handshake."
     return "other", f"{type(error).__name__}: {getattr(error, 'message', None) or error}"

@@ -117,3 +117,25 @@ def test_large_messages_are_bounded_by_their_bytes(make_subsystem, pump):
     pump(lambda: events.errors and not subscription.pending)
     assert events.codes == [ErrorCode.SLOW_CONSUMER]
     assert sizes[-1] == 1_000_009
+
+
+def test_unfinished_async_handlers_are_bounded_and_the_rest_wait(make_subsystem, pump, monkeypatch):
+    monkeypatch.setattr("natsgame.core.mailbox.MAX_UNFINISHED_HANDLERS", 10)
+    nats = make_subsystem()
+    nats.connect()
+    begun, go_on = [], nats.promise()
+
+    async def handler(message):
+        begun.append(int(message.text))
+        await go_on
+
+    subscription = nats.subscribe("jobs", handler)
+    for number in range(25):
+        nats.publish("jobs", str(number))
+    nats.wait(nats.flush())
+    pump(lambda: not nats.tick())
+    assert (len(begun), subscription.pending) == (10, 15)
+
+    go_on.succeed(None)
+    pump(lambda: len(begun) == 25)
+    assert begun == list(range(25))
