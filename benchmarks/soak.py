@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import count
@@ -32,7 +32,7 @@ from natsgame import (
 from natsgame.devtools import LocalServer
 
 # After each round, a scenario yields a sentence about all that it has done so far.
-Rounds: TypeAlias = Iterator[str]
+Rounds: TypeAlias = Generator[str, None, None]
 
 _ROUNDS = 25
 _MB = 1024 * 1024

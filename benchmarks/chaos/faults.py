@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
 from benchmarks.chaos.player import BUCKET, CONSUMER, STREAM
@@ -29,6 +30,16 @@ def _kill(world: World, rng: random.Random) -> Iterator[str]:
     server.kill()
     yield f"kill {role}"
     server.start()
+
+
+@contextmanager
+def _kill_then_cut(world: World, rng: random.Random) -> Iterator[str]:
+    """Readers start afresh just when a replica is back, and still behind."""
+    with _kill(world, rng) as what:
+        yield f"{what}, and cut every link as it returns"
+    time.sleep(rng.uniform(0, 0.4))
+    for link in chain.from_iterable(world.links.values()):
+        link.cut()
 
 
 @contextmanager
@@ -109,6 +120,7 @@ def _disconnect(world: World, rng: random.Random) -> Iterator[str]:
 
 _STRIKES: tuple[Strike, ...] = (
     _kill,
+    _kill_then_cut,
     _stop,
     _kill_all,
     partial(_freeze, then_kill=False),

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from natsgame.core.operation import Operation
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.calls import Call
-from natsgame.jetstream.consuming import Consuming
+from natsgame.jetstream.consumers import Consumers
 from natsgame.jetstream.feed import Feed
 from natsgame.jetstream.kv import steps
 from natsgame.jetstream.kv.view import _Mirror
@@ -64,16 +64,12 @@ def _resume_at(offset: int) -> Patch:
 
 def _skip_redeliveries() -> Patch:
     """`consume` takes a message that comes again for one that the game has had, and acknowledges it."""
-    take = Consuming._take
+    consume = Consumers.consume
 
-    def skip(feed: Consuming, message: Any) -> None:
-        if message.num_delivered > 1:
-            message.ack()
-            feed._wake()
-        else:
-            take(feed, message)
+    def skipping(consumers: Consumers, stream: str, name: str, handler: Callable[[Any], object]) -> Feed:
+        return consume(consumers, stream, name, lambda m: m.ack() if m.num_delivered > 1 else handler(m))
 
-    return patch.object(Consuming, "_take", skip)
+    return patch.object(Consumers, "consume", skipping)
 
 
 def _view_skips_outage() -> Patch:
