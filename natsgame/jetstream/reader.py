@@ -21,6 +21,8 @@ from natsgame.jetstream.resources import Resource
 
 # How long the server keeps the consumer of a game that crashed, or that has stopped ticking.
 _INACTIVE_THRESHOLD = 10.0
+_DRY_SPELL = 0.01
+_MOST_DRY_SPELLS = 30
 _ROLLUP = b"\r\nNats-Rollup:"
 _ROUNDING = timedelta(microseconds=2)
 
@@ -72,6 +74,7 @@ class Reader:
         self._headers_only = headers_only
         self._puller: Puller | None = None
         self._expected = 1
+        self._goal = math.inf
         self._times_ignored = 0
         self._rollups_harmless_until = math.inf
 
@@ -114,7 +117,7 @@ class Reader:
             if connection != api.requests.inbox:  # After a reconnect it may be another stream of that name.
                 return False
             self._listener._on_reading(info, created)
-            return await self._follow(consumer)
+            return await self._follow(consumer, info)
         finally:
             api.chore(_delete(consumer, creation))
 
@@ -125,12 +128,13 @@ class Reader:
             return api.patience * (1 + self._times_ignored // 4)  # Unless it is merely slow.
         return max(api.runtime.default_timeout, _INACTIVE_THRESHOLD)
 
-    async def _follow(self, consumer: Resource) -> bool:
+    async def _follow(self, consumer: Resource, info: Json) -> bool:
         listener = self._listener
-        self._expected = 1
+        self._expected, self._goal = 1, math.inf
         self._puller = puller = Puller(consumer, self._receive, lasts_through_drain=True)
         try:
             outcome, received, asked_at = Outcome.NO_MORE, 0, perf_counter()
+            dry_spells = 0
             while self._expected:
                 await listener._pace(outcome, received, asked_at)
                 asked_at, before = perf_counter(), puller.received
@@ -141,12 +145,31 @@ class Reader:
                 if outcome is Outcome.DISTURBED or not self._expected:
                     break
                 if outcome is Outcome.NO_MORE and not self.is_caught_up:
+                    if await self._is_behind_leader(info):
+                        if not received and (dry_spells := dry_spells + 1) > _MOST_DRY_SPELLS:
+                            break
+                        await consumer.api.runtime.pause(_DRY_SPELL)
+                        continue
                     self.is_caught_up = True
                     if not listener._on_caught_up():
                         return True
             return False
         finally:
             puller.close()
+
+    async def _is_behind_leader(self, info: Json) -> bool:
+        """A consumer on a replica runs dry at that replica's end, which may be short of the leader's."""
+        if info["config"]["num_replicas"] == 1 or self.position >= info["state"]["last_seq"]:
+            return False
+        try:
+            last = await self.stream.call("Reading", "MSG.GET", {"last_by_subj": self._subject or ">"})
+        except NatsError as error:
+            if error.code in (ErrorCode.MESSAGE_NOT_FOUND, ErrorCode.PERMISSION_DENIED):
+                return False
+            raise
+        # The goal never moves away, or a busy stream could not be caught up with.
+        self._goal = min(self._goal, last["message"]["seq"])
+        return self.position < self._goal
 
     def _receive(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
         _, _, _, sequence, count, stamp, _ = ack_fields(reply)

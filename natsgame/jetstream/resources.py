@@ -62,9 +62,9 @@ class Resource:
     async def is_listed(self) -> bool:
         """Whether it exists. A cluster can tell this of one that has no leader, and so gives no `info`."""
         names = partial(self.api.names, f"Looking up {self}", early=self.early)
-        if self.consumer:
-            return self.consumer in await names("CONSUMER.NAMES", self.stream, "consumers")
-        return self.stream in await names("STREAM.NAMES", "", "streams")
+        if self.stream not in await names("STREAM.NAMES", "", "streams"):
+            return False
+        return not self.consumer or self.consumer in await names("CONSUMER.NAMES", self.stream, "consumers")
 
     async def delete(self) -> None:
         try:

@@ -6,7 +6,10 @@ from natsgame import BucketConfig, ConsumerConfig, ErrorCode, StreamConfig
 from natsgame.devtools import find_server
 from natsgame.devtools.binary import server_version
 from tests.jetstream.every_call import CALLS, bucket, furnish, outcomes, start_all
-from tests.jetstream.helpers import consumers_of, contents, failure, fill, numbers, replayed, wait_all
+from tests.jetstream.helpers import after, consumers_of, contents, failure, fill, numbers, replayed, wait_all
+
+# Even the first election can take ten seconds.
+pytestmark = pytest.mark.slow
 
 ELECTION = 40
 """Seconds that are enough for several elections on a busy machine."""
@@ -43,6 +46,10 @@ def test_every_call_works_on_replicated_streams_and_buckets(admin, connect, clus
         for n in range(100):
             game.wait(bucket(game.jetstream).put("fresh", str(n)))
             assert game.wait(bucket(game.jetstream).get("fresh")).text == str(n)
+        for n in range(30):
+            for i in range(50):
+                bucket(game.jetstream).put(f"{node.name}.{n}.{i}", "v")
+            assert len(game.wait(bucket(game.jetstream).keys(f"{node.name}.{n}.*"))) == 50
     racing = [js.publisher.publish("s.a", expected_last_subject_sequence=1) for _ in range(2)]
     failure(admin, racing[1], ErrorCode.CONFLICT)
     failure(admin, js.publisher.publish("nowhere"), ErrorCode.STREAM_NOT_FOUND)
@@ -54,7 +61,6 @@ def test_every_call_works_on_replicated_streams_and_buckets(admin, connect, clus
     assert outcomes(results) == {name: [None] for name in CALLS}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("leads", ["cluster", "stream", "bucket", "consumer"])
 def test_every_call_rides_out_an_election(admin, join, cluster, leads):
     leader = {
@@ -68,9 +74,11 @@ def test_every_call_rides_out_an_election(admin, join, cluster, leads):
     assert game.run(lambda: not game.wait(game.flush()) and has_noticed(cluster, leader), 10)
     # A new one with a single replica may be placed on the dead node, which nothing here can help.
     names = [name for name in CALLS if name not in ("streams.create", "create_bucket")]
-    operations = {name: CALLS[name](game.jetstream) for name in names}
-    game.run(lambda: all(each.done for each in operations.values()))
-    assert {name: each.result.error for name, each in operations.items() if not each.result} == {}
+    # A read that is held up for long lets later calls go ahead, so those that destroy wait here.
+    for destroying in (False, True):
+        chosen = [name for name in names if ("delete" in name or "purge" in name) == destroying]
+        wait_all(game, [CALLS[name](game.jetstream) for name in chosen])
+    assert game.wait(game.jetstream.streams.list()) == []
 
 
 def has_noticed(cluster, dead):
@@ -78,7 +86,6 @@ def has_noticed(cluster, dead):
     return all(len({route["remote_id"] for route in each}) == 1 for each in routes)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("call", ["streams.purge", "streams.delete", "consumers.delete"])
 def test_a_destructive_call_rides_out_an_election_when_it_comes_first(admin, join, cluster, call):
     leader = cluster.stream_leader("S") if call == "streams.purge" else cluster.leader()
@@ -88,7 +95,6 @@ def test_a_destructive_call_rides_out_an_election_when_it_comes_first(admin, joi
     assert call != "streams.delete" or game.wait(game.jetstream.streams.list()) == ["KV_B"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("game_is_on_it", [False, True])
 def test_a_stream_loses_and_repeats_nothing_when_its_leader_is_killed(
     admin, join, cluster, pump, game_is_on_it
@@ -115,7 +121,6 @@ def test_a_stream_loses_and_repeats_nothing_when_its_leader_is_killed(
     assert game.errors == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("push", [False, True])
 def test_consuming_goes_on_when_the_consumers_leader_is_killed(admin, join, cluster, pump, push):
     name = "PUSH" if push else "C"
@@ -129,7 +134,6 @@ def test_consuming_goes_on_when_the_consumers_leader_is_killed(admin, join, clus
     assert game.errors == []
 
 
-@pytest.mark.slow
 def test_a_bucket_loses_no_update_when_its_leader_is_killed(admin, join, cluster, pump):
     leader = cluster.stream_leader("KV_B")
     games = [join(avoiding=leader) for _ in range(3)]
@@ -153,18 +157,37 @@ def test_a_bucket_loses_no_update_when_its_leader_is_killed(admin, join, cluster
     pump(lambda: all(contents(view) == {"count": final} for view in views), ELECTION)
 
 
-@pytest.mark.slow
+def bystander(cluster):
+    leaders = cluster.leader(), cluster.stream_leader("KV_B")
+    return next(node for node in cluster.nodes if node not in leaders)
+
+
 def test_keys_are_read_while_a_node_is_down(admin, join, cluster):
-    victim = next(
-        node for node in cluster.nodes if node not in (cluster.leader(), cluster.stream_leader("KV_B"))
-    )
+    victim = bystander(cluster)
     game = join(avoiding=victim)
     victim.kill()
     listings = [bucket(game.jetstream).keys(timeout=15) for _ in range(30)]
     assert wait_all(game, listings) == [["k"]] * 30
 
 
-@pytest.mark.slow
+def test_what_is_acknowledged_is_read_while_a_replica_lags(admin, join, cluster):
+    victim = bystander(cluster)
+    game = join(avoiding=victim)
+    saves = bucket(game.jetstream)
+    victim.kill()
+    wait_all(game, [saves.put(f"filler.{n}", bytes(1000)) for n in range(30_000)])
+    game.wait(saves.put("k", "second"))
+    game.wait(saves.put("new", "v"))
+    victim.start()
+    is_over = after(4)
+    while not is_over():
+        view, reads = saves.view("*"), [saves.keys("*"), saves.history("k")]
+        assert game.run(lambda: view.is_ready, ELECTION)  # noqa: B023
+        assert contents(view) == {"k": "second", "new": "v"}
+        view.cancel()
+        assert [len(found) for found in wait_all(game, reads)] == [2, 2]
+
+
 def test_a_declared_stream_on_a_dead_node_does_not_hold_the_rest_up(admin, join, cluster):
     lonely = StreamConfig(name="LONELY", subjects=["lonely"])
     admin.wait(admin.jetstream.streams.create(lonely))
@@ -176,14 +199,18 @@ def test_a_declared_stream_on_a_dead_node_does_not_hold_the_rest_up(admin, join,
     assert game.errors == []
 
 
-@pytest.mark.slow
 def test_what_is_declared_is_created_first_though_the_cluster_has_no_leader_yet(make_game, cluster):
     for node in cluster.nodes:
         node.kill()
     cluster.nodes[0].start()
-    game = make_game(servers=[cluster.nodes[0].url], buckets=[BucketConfig(name="B", replicas=3)])
+    game = make_game(
+        servers=[cluster.nodes[0].url],
+        buckets=[BucketConfig(name="B", replicas=3)],
+        consumers=[{"stream": "KV_B", "name": "DECLARED"}],
+    )
     put = bucket(game.jetstream).put("k", "v", timeout=2 * ELECTION)
     failure(game, game.connect(timeout=3), ErrorCode.TIMEOUT)
     cluster.start()
     assert game.wait(put) == 1
+    assert game.wait(game.jetstream.consumers.list("KV_B", timeout=ELECTION)) == ["DECLARED"]
     assert game.errors == []

@@ -299,6 +299,27 @@ def test_handles_carry_on_with_the_next_connection(nats, nats_server, remote, ne
     assert remote.errors == []
 
 
+def test_a_server_that_shuts_down_in_good_order_causes_no_false_error(nats, nats_server):
+    changes, laps = [], dict.fromkeys(["get", "keys", "streams.info", "publish with id", "consumers.info"], 0)
+    bucket(nats.jetstream).view(on_change=changes.append)
+
+    async def repeat(name):
+        while True:
+            await CALLS[name](nats.jetstream, timeout=20)
+            laps[name] += 1
+
+    loops = [nats.spawn(repeat(name)) for name in laps]
+    for _ in range(3):
+        restarting = threading.Thread(target=nats_server.restart)
+        restarting.start()
+        nats.run(lambda: not restarting.is_alive())  # noqa: B023
+        laps.update(dict.fromkeys(laps, 0))
+        assert nats.run(lambda: all(laps.values()) or nats.errors, 20)
+    for loop in loops:
+        loop.cancel()
+    assert (nats.errors, [entry.text for entry in changes]) == ([], ["first"])
+
+
 def test_drain_delivers_what_handles_have_fetched(nats, remote):
     _, received = start_handles(remote)
     write_to_all(nats)

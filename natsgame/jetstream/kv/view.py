@@ -98,7 +98,8 @@ class _Mirror(ReaderFeed):
         self._reader = Reader(bucket, key_filter(bucket, pattern), self, newest_only=True)
         self._known: OrderedDict[str, tuple[int, int]] = OrderedDict()
         """The revision and the time of each key in the view, oldest first."""
-        self._unconfirmed: set[str] = set()
+        self._reread: dict[str, tuple[Entry, int]] | None = None
+        """Held back until it is complete: a replica that lags gives old values before the new ones."""
         self._expiry: Operation[None] | None = None
         self._max_age = 0.0
         self._server_clock_offset = 0.0
@@ -117,15 +118,29 @@ class _Mirror(ReaderFeed):
 
     def _on_reading(self, stream: Json, consumer: Json) -> None:
         super()._on_reading(stream, consumer)
-        self._unconfirmed = set(self._known)
+        self._reread = {} if self._known or self._tell_caught_up is None else None
         self._max_age = stream["config"]["max_age"] / 1e9
         self._server_clock_offset = datetime.fromisoformat(consumer["created"]).timestamp() - perf_counter()
         self._expiry = self._runtime.background(self._drop_expired_keys(), ignore)
 
     def _on_stored(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
         entry = current_entry(self._reader, subject, headers, payload)
-        version = entry.revision, self._reader.stamp
-        self._unconfirmed.discard(entry.key)
+        if self._reread is None:
+            self._take_in(entry, self._reader.stamp)
+        else:
+            self._reread.pop(entry.key, None)
+            self._reread[entry.key] = entry, self._reader.stamp
+
+    def _on_caught_up(self) -> bool:
+        reread, self._reread = self._reread, None
+        if reread is not None:
+            for entry, stamp in reread.values():
+                self._take_in(entry, stamp)
+            self._drop([key for key in self._known if key not in reread])
+        return super()._on_caught_up()
+
+    def _take_in(self, entry: Entry, stamp: int) -> None:
+        version = entry.revision, stamp
         if entry.deleted:
             if self._known.pop(entry.key, None) is not None:
                 self._offer(entry)
@@ -133,11 +148,6 @@ class _Mirror(ReaderFeed):
             self._known[entry.key] = version
             self._known.move_to_end(entry.key)
             self._offer(entry)
-
-    def _on_caught_up(self) -> bool:
-        self._drop([key for key in self._unconfirmed if key in self._known])
-        self._unconfirmed = set()
-        return super()._on_caught_up()
 
     async def _drop_expired_keys(self) -> None:
         """The clock says when to look, and the server's first sequence says what is really gone."""
@@ -162,7 +172,7 @@ class _Mirror(ReaderFeed):
         oldest = next(iter(self._known.items()), None)
         if oldest is not None and oldest[1][0] < first_sequence:
             await self._runtime.pause(self._api.patience)
-            if self._known.get(oldest[0]) == oldest[1] and not self._waiting:
+            if self._known.get(oldest[0]) == oldest[1] and not self._waiting and self._reread is None:
                 self._reader.interrupt()
 
     def _expired(self, first_sequence: int) -> Iterator[str]:
