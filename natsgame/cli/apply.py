@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from natsgame import NatsError, Retention, Settings, Subsystem
-from natsgame.cli.client import add_settings_option, connected, printable
+from natsgame.cli.client import add_settings_option, connected, printable, with_backend_login
 from natsgame.cli.drift import Drift, declares_anything, survey
 
 
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"{settings.path} declares no streams, buckets or consumers.")
         return 0
 
-    with connected(settings) as nats:
+    with connected(with_backend_login(settings)) as nats:
         assert nats.server_info is not None
         drifts = [drift for drift in survey(nats, settings) if not drift.agrees]
         if not drifts:

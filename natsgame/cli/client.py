@@ -2,15 +2,39 @@
 
 import argparse
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from natsgame import Settings, Subsystem
+from natsgame import NatsError, Settings, Subsystem
+from natsgame.lobby import load_settings
+from natsgame.settings import login_in
+
+USING_THE_BACKEND = "This is a --public server, so the backend's login is used."
+FINDING_THE_BACKEND = "run this on the server's machine, or set NATSGAME_LOGINS"
 
 
 def add_settings_option(parser: argparse.ArgumentParser) -> None:
     """Add `--settings FILE`."""
     parser.add_argument("--settings", metavar="FILE", help="the settings file (default: ./settings.toml)")
+
+
+def with_backend_login(settings: Settings) -> Settings:
+    """`settings`, with the backend's login if they name a public server whose keys are at hand."""
+    backend = load_settings("backend", settings)
+    if backend != settings:
+        print(USING_THE_BACKEND, file=sys.stderr)
+    return backend
+
+
+def has_login(settings: Settings) -> bool:
+    """Whether the settings hold a login, in `credentials` or in an address."""
+    return bool(settings.credentials) or any(map(login_in, settings.servers))
+
+
+def lacks_login(error: NatsError, settings: Settings) -> bool:
+    """Whether a connect failed because the server wants a login and the settings have none."""
+    return error.details.get("cause") == "login" and not has_login(settings)
 
 
 @contextmanager
@@ -22,7 +46,16 @@ def connected(settings: Settings, *, reconnect: bool = False) -> Iterator[Subsys
     with Subsystem(passive) as nats:
         # Without `reconnect` each server is tried once, and has the time to fail with its own cause.
         patience = len(settings.servers) * settings.connect_timeout + settings.request_timeout
-        nats.wait(nats.connect(timeout=patience))
+        try:
+            nats.wait(nats.connect(timeout=patience))
+        except NatsError as error:
+            if not lacks_login(error, settings):
+                raise
+            advice = (
+                "The settings have none: add [nats.credentials] to settings.local.toml. "
+                f"For a --public server, {FINDING_THE_BACKEND}."
+            )
+            raise NatsError(error.code, f"{error.message} {advice}", details=error.details) from None
         yield nats
 
 

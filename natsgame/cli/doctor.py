@@ -1,19 +1,29 @@
 """`natsgame doctor`: check each step from the settings to the streams, and say what to fix.
 
-It publishes nothing but questions to the server itself, and changes nothing.
+It publishes nothing but questions to the server and the lobby service, and changes nothing.
 """
 
 import argparse
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Literal
 from urllib.parse import urlsplit
 
 from natsgame import Discard, ErrorCode, NatsError, Settings, Subsystem, settings_file
-from natsgame.cli.client import add_settings_option, connected, printable
-from natsgame.cli.drift import Drift, declares_anything, survey
+from natsgame.cli.client import (
+    FINDING_THE_BACKEND,
+    USING_THE_BACKEND,
+    add_settings_option,
+    connected,
+    has_login,
+    lacks_login,
+    printable,
+)
+from natsgame.cli.drift import Drift, declares_anything, overlap, survey
+from natsgame.cli.guest import Guest
 from natsgame.jetstream.config.options import covers
-from natsgame.settings import login_in, public_url
+from natsgame.lobby import LobbyError, LobbySettings, Refusal, load_settings
+from natsgame.settings import public_url
 
 Verdict = Literal["ok", "note", "FAIL"]
 Rules = dict[str, list[str]]
@@ -22,6 +32,7 @@ Rules = dict[str, list[str]]
 _DENIED = ErrorCode.PERMISSION_DENIED
 _TLS_ALERT = b"\x15"
 _CHECK_THAT_FAILED = {"tls": "TLS", "login": "Login", "file": "Settings"}
+_UNREACHABLE = ("refused", "dns", "timeout")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,16 +45,12 @@ def run(args: argparse.Namespace) -> int:
     report = _Report()
     try:
         settings = Settings.load(args.settings)
+        LobbySettings.read(settings)
     except NatsError as error:
         report("FAIL", "Settings", error.message)
     else:
         _describe_settings(report, settings)
-        with ExitStack() as cleanup:
-            attempts = [_connect(report, settings.replace(servers=url), cleanup) for url in settings.servers]
-            nats = next((attempt for attempt in attempts if attempt is not None), None)
-            if nats is not None and _check_subscribing(report, nats, settings):
-                rules = _check_publishing(report, nats, settings)
-                _check_jetstream(report, nats, settings, rules)
+        _examine(report, settings)
     print(f"\n{report.failures} to fix." if report.failures else "\nNothing to fix.")
     return 1 if report.failures else 0
 
@@ -66,10 +73,51 @@ def _describe_settings(report: _Report, settings: Settings) -> None:
         report("note", "Settings", f"Overridden by {', '.join(overrides)}.")
 
 
-def _connect(report: _Report, settings: Settings, cleanup: ExitStack) -> Subsystem | None:
+def _examine(report: _Report, player: Settings) -> None:
+    settings, guest = _find_login(report, player), Guest()
+    with ExitStack() as cleanup:
+        each_alone = [settings.replace(servers=url) for url in settings.servers]
+        attempts = [_connect(report, alone, guest, cleanup) for alone in each_alone]
+        nats = next((attempt for attempt in attempts if attempt is not None), None)
+        if nats is None:
+            return
+        if guest.is_on(nats):
+            advice = f"To check JetStream as the backend, {FINDING_THE_BACKEND}."
+            report("note", "Login", f"This is a --public server, so a guest's login is used. {advice}")
+        elif _check_subscribing(report, nats, settings):
+            _check_jetstream(report, nats, settings, _check_publishing(report, nats, settings))
+        is_needed = bool(player.lobby) or settings != player or guest.is_on(nats)
+        # A login that is not meant for the lobby would only fill the server's log with violations.
+        if is_needed or not has_login(player):
+            _check_lobby(report, guest, player, settings, is_needed)
+
+
+def _find_login(report: _Report, player: Settings) -> Settings:
+    try:
+        backend = load_settings("backend", player)
+    except NatsError as error:
+        report("note", "Login", f"The backend's login cannot be used. {error.message}")
+        return player
+    if backend != player:
+        report("note", "Login", USING_THE_BACKEND)
+    return backend
+
+
+def _log_in(settings: Settings, guest: Guest, cleanup: ExitStack) -> Subsystem:
+    """Connect as the settings say, or else as a guest, as the players of a public server do."""
+    try:
+        return cleanup.enter_context(connected(settings))
+    except NatsError as error:
+        if lacks_login(error, settings):
+            with suppress(NatsError):
+                return cleanup.enter_context(connected(guest.settings(settings)))
+        raise
+
+
+def _connect(report: _Report, settings: Settings, guest: Guest, cleanup: ExitStack) -> Subsystem | None:
     (url,) = settings.servers
     try:
-        nats = cleanup.enter_context(connected(settings))
+        nats = _log_in(settings, guest, cleanup)
     except NatsError as error:
         report("FAIL", *_diagnose(error, settings))
         return None
@@ -87,11 +135,9 @@ def _diagnose(error: NatsError, settings: Settings) -> tuple[str, str]:
     """Which check a failed connect belongs to, and what to say."""
     (url,) = settings.servers
     cause = error.details.get("cause", "")
-    if cause == "login" and not (settings.credentials or login_in(url)):
-        return (
-            "Login",
-            f"{error.message} The settings have none: add [nats.credentials] to settings.local.toml.",
-        )
+    if lacks_login(error, settings):
+        advice = "A guest was refused too, which on a --public server means that `natsgame lobby` is down."
+        return "Login", f"{error.message} {advice}"
     # A NATS server speaks first. What a silent one says when spoken to shows what it is.
     answer = _prod(url, settings.connect_timeout) if cause == "timeout" and not url.startswith("ws") else None
     if answer is None or answer.startswith(b"INFO"):
@@ -161,17 +207,7 @@ def _is_forbidden(subject: str, rules: Rules) -> bool:
     """Whether the rules leave nothing of `subject` to publish to."""
     allowed = rules.get("allow") or [">"]
     is_denied = any(covers(rule, subject) for rule in rules.get("deny") or ())
-    return is_denied or not any(_overlap(rule, subject) for rule in allowed)
-
-
-def _overlap(first: str, second: str) -> bool:
-    ones, others = first.split("."), second.split(".")
-    for pair in zip(ones, others, strict=False):
-        if ">" in pair:
-            return True
-        if pair[0] != pair[1] and "*" not in pair:
-            return False
-    return len(ones) == len(others)
+    return is_denied or not any(overlap(rule, subject) for rule in allowed)
 
 
 def _check_jetstream(report: _Report, nats: Subsystem, settings: Settings, rules: Rules) -> None:
@@ -196,6 +232,32 @@ def _check_jetstream(report: _Report, nats: Subsystem, settings: Settings, rules
         if (stream.max_bytes or 0) > 0 and stream.for_creation()["discard"] == Discard.NEW:
             risk = "can lose acknowledged messages at max_bytes on this server. Use max_msgs, or 2.10"
             report("note", "JetStream", f"{stream.label} {risk}.")
+
+
+def _check_lobby(report: _Report, guest: Guest, player: Settings, working: Settings, is_needed: bool) -> None:
+    """Visit with the `player`'s settings. The `working` ones may have another address for the same server."""
+    try:
+        guest.visit(player)
+    except LobbyError as error:
+        if error.refusal is Refusal.LOGIN_REFUSED:
+            return report("note", "Lobby", "The service answers, but does not let a guest in from here.")
+        report("FAIL" if is_needed else "note", "Lobby", error.message)
+    except NatsError as error:
+        cause = error.details.get("cause")
+        if cause in _UNREACHABLE and working.servers != player.servers:
+            advice = "Many routers hide a machine's public address from itself, so try from outside too."
+            report("note", "Lobby", f"{error.message} {advice}")
+            local = working.replace(credentials=None)
+            return _check_lobby(report, guest, local, local, is_needed)
+        # A public server refuses every guest while no service is there to judge them.
+        if cause not in (None, "login"):
+            report("FAIL", "Lobby", f"A player cannot connect. {error.message}")
+        elif is_needed:
+            report("FAIL", "Lobby", "No lobby service answers. Start it with `natsgame lobby`.")
+        else:
+            report("note", "Lobby", "No lobby service answers. A game with rooms needs `natsgame lobby`.")
+    else:
+        report("ok", "Lobby", "The service answers a guest.")
 
 
 def _report_drift(report: _Report, drift: Drift, settings: Settings, may_create: bool) -> None:

@@ -1,11 +1,13 @@
 """How the server differs from what the settings declare. `doctor` reports it, and `apply` removes it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any
 
-from natsgame import ErrorCode, NatsError, Operation, Settings, Subsystem
+from natsgame import ErrorCode, NatsError, Operation, Settings, StreamConfig, Subsystem
 from natsgame.jetstream.config import Config, Difference
 
 _NOT_FOUND = {ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND, ErrorCode.CONSUMER_NOT_FOUND}
@@ -70,6 +72,10 @@ def survey(nats: Subsystem, settings: Settings) -> list[Drift]:
         compare(stream.label, stream, streams.info(stream.name), streams.create, streams.update)
         for stream in settings.streams
     ]
+    _find_overlaps(nats, list(zip(settings.streams, drifts, strict=True)))
+    possible = {
+        config.name for config, drift in zip(settings.streams, drifts, strict=True) if not drift.obstacle
+    }
     drifts += [
         compare(bucket.label, bucket, kv.bucket_info(bucket.name), kv.create_bucket, kv.update_bucket)
         for bucket in settings.buckets
@@ -80,13 +86,54 @@ def survey(nats: Subsystem, settings: Settings) -> list[Drift]:
         create = partial(consumers.create, consumer.stream)
         update = partial(consumers.create_or_update, consumer.stream)
         drift = compare(consumer.label, consumer.config, info, create, update)
-        # Nothing would create a stream that is neither there nor declared.
+        # Nothing would create a stream that is not there, unless it is declared and possible.
         error = info.result.error if info.result is not None else None
-        is_declared = any(stream.name == consumer.stream for stream in settings.streams)
-        if error and error.code is ErrorCode.STREAM_NOT_FOUND and not is_declared:
+        if error and error.code is ErrorCode.STREAM_NOT_FOUND and consumer.stream not in possible:
             drift.obstacle = error
         drifts.append(drift)
     return drifts
+
+
+def overlap(first: str, second: str) -> bool:
+    """Whether some subject matches both patterns."""
+    ones, others = first.split("."), second.split(".")
+    for pair in zip(ones, others, strict=False):
+        if ">" in pair:
+            return True
+        if pair[0] != pair[1] and "*" not in pair:
+            return False
+    return len(ones) == len(others)
+
+
+def _find_overlaps(nats: Subsystem, declared: list[tuple[StreamConfig, Drift]]) -> None:
+    """Give an obstacle to each stream that wants a subject which another has, or is about to get."""
+    changing = [(config, drift) for config, drift in declared if not (drift.agrees or drift.obstacle)]
+    taken = _subjects_by_stream(nats) if changing else {}
+    # One that exists gives up its old subjects before any other is created.
+    taken |= {config.name: config.subjects or () for config, drift in changing if not drift.is_missing}
+    for config, drift in changing:
+        clashes = (
+            f'{config.label} wants {wanted}, which overlaps {subject} of the stream "{name}".'
+            for name, subjects in taken.items()
+            for subject, wanted in product(subjects, config.subjects or ())
+            if name != config.name and overlap(subject, wanted)
+        )
+        if clash := next(clashes, None):
+            advice = "Only one stream can store a subject: change the subjects of either, or delete one."
+            drift.obstacle = NatsError(ErrorCode.SERVER_ERROR, f"{clash} {advice}")
+        else:
+            taken[config.name] = config.subjects or ()
+
+
+def _subjects_by_stream(nats: Subsystem) -> dict[str, tuple[str, ...]]:
+    """Of the streams that this login may see."""
+    streams, found = nats.jetstream.streams, {}
+    with suppress(NatsError):
+        for info in [streams.info(name) for name in nats.wait(streams.list())]:
+            with suppress(NatsError):
+                stream = nats.wait(info)
+                found[stream.name] = stream.config.subjects or ()
+    return found
 
 
 def _existing(nats: Subsystem, info: Operation[Any]) -> Any:

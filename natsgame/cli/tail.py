@@ -8,31 +8,42 @@ from contextlib import suppress
 from datetime import datetime
 
 from natsgame import ErrorCode, InvalidParameterError, Message, NatsError, Settings, Subsystem
-from natsgame.cli.client import add_settings_option, connected, printable
+from natsgame.cli.client import add_settings_option, connected, printable, with_backend_login
 from natsgame.core.subjects import check_subject
+from natsgame.jetstream.config.options import covers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     parser.add_argument("subject", type=_subject, help='what to listen to; quote a wildcard, as in "game.>"')
     parser.add_argument("-n", "--count", type=_count, metavar="N", help="stop after this many messages")
+    parser.add_argument(
+        "-x",
+        "--exclude",
+        type=_subject,
+        action="append",
+        default=[],
+        metavar="SUBJECT",
+        help='leave out these messages, as in "lobby.beat.*"; can be repeated',
+    )
     add_settings_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Print messages until Ctrl-C, `--count`, or the reader of the output goes away."""
-    settings = Settings.load(args.settings)
+    settings = with_backend_login(Settings.load(args.settings))
     with connected(settings):
         pass  # A subsystem that reconnects would not give up on a server that is not there.
     with suppress(KeyboardInterrupt), connected(settings, reconnect=settings.auto_reconnect) as nats:
-        _Tail(nats, args.subject, args.count).run()
+        _Tail(nats, args.subject, args.exclude, args.count).run()
     return 0
 
 
 class _Tail:
-    def __init__(self, nats: Subsystem, subject: str, count: int | None) -> None:
+    def __init__(self, nats: Subsystem, subject: str, excluded: list[str], count: int | None) -> None:
         self._nats = nats
         self._subject = subject
+        self._excluded = excluded
         self._left = count
         self._is_interrupted = False
         self._failure: NatsError | None = None
@@ -51,6 +62,8 @@ class _Tail:
             raise self._failure
 
     def _print(self, message: Message) -> None:
+        if any(covers(pattern, message.subject) for pattern in self._excluded):
+            return
         try:
             print(f"{datetime.now().time().isoformat('milliseconds')}  {describe(message)}")
         except OSError:

@@ -72,10 +72,12 @@ def test_a_dry_run_changes_nothing(apply, nats):
 
 def test_what_cannot_be_done_is_named_and_the_rest_is_done(apply, nats):
     overlapping = '[[nats.streams]]\nname = "OTHER"\nsubjects = "scores.a"\n'
-    status, output = apply(SCORES + 'storage = "memory"\nmax_msgs = 1\n' + overlapping + BUCKET)
+    copied = '[[nats.streams]]\nname = "COPIED"\nsubjects = "copied"\nreplicas = 3\n'
+    status, output = apply(SCORES + 'storage = "memory"\nmax_msgs = 1\n' + overlapping + copied + BUCKET)
     assert status == 1
     assert "cannot be changed" in output
-    assert 'Stream "OTHER" failed' in output
+    assert 'overlaps scores.> of the stream "SCORES"' in output
+    assert 'Stream "COPIED" failed' in output
     assert (scores(nats).state.messages, nats.wait(nats.jetstream.kv.list_buckets())) == (5, ["SAVES"])
 
 

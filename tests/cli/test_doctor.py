@@ -8,7 +8,8 @@ import pytest
 from natsgame import StreamConfig
 from natsgame.devtools import LocalServer
 from natsgame.devtools.ports import ReservedPort
-from tests.cli.command import run
+from natsgame.lobby import LobbyService
+from tests.cli.command import finish, run, start
 
 SCORES = '[[nats.streams]]\nname = "SCORES"\nsubjects = "scores.>"\nmax_age = "1d"\n'
 USERS = """authorization { users: [
@@ -53,6 +54,7 @@ def test_a_healthy_server_is_left_untouched(doctor, nats_server, make_subsystem,
     assert failures == []
     assert 'Stream "SCORES" is missing' in output
     assert "Overridden by NATS_URL" in output
+    assert "note  Lobby" in output
     assert nats.wait(nats.jetstream.streams.list()) == heard == []
 
 
@@ -171,3 +173,37 @@ def test_drift(doctor, nats_server, make_subsystem):
     assert "TYPO" in orphan
     assert 'Bucket "SAME" agrees' in output
     assert nats.wait(nats.jetstream.streams.info("SCORES")).config.max_age == 7 * 86400
+
+
+def test_a_lobby_table_needs_a_service(doctor, nats_server, make_subsystem, pump, tmp_path):
+    (failure,), _ = doctor(nats_server.url, "[lobby]\nmax_rooms = 3")
+    assert failure.startswith("Lobby No lobby service answers")
+
+    nats = make_subsystem()
+    nats.wait(LobbyService(nats).start())
+    before = nats.wait(nats.jetstream.kv.bucket("LOBBY_ROOMS").keys())
+    process = start(tmp_path, "doctor")
+    pump(lambda: process.poll() is not None, 60)
+    status, output = finish(process)
+    assert (status, "ok    Lobby" in output) == (0, True)
+    assert nats.wait(nats.jetstream.kv.bucket("LOBBY_ROOMS").keys()) == before
+
+
+@pytest.mark.slow
+def test_a_bad_lobby_table(doctor, nats_server):
+    (failure,), _ = doctor(nats_server.url, "[lobby]\nmax_room = 3")
+    assert "Did you mean max_rooms" in failure
+
+
+def test_overlapping_subjects_name_the_other_stream(doctor, nats_server, make_subsystem):
+    nats = make_subsystem(streams=[{"name": "OLD", "subjects": "*.high"}, {"name": "GROWS", "subjects": "a"}])
+    nats.wait(nats.connect())
+    subjects = {"GROWS": ["a", "b.*"], "FIRST": "c", "SECOND": "c"}
+    streams = [f'[[nats.streams]]\nname = "{name}"\nsubjects = {subjects[name]!r}\n' for name in subjects]
+    consumer = '[[nats.consumers]]\nstream = "SCORES"\nname = "c"\n'
+    (scores, grows, second, orphan), output = doctor(nats_server.url, SCORES + "".join(streams) + consumer)
+    assert 'wants scores.>, which overlaps *.high of the stream "OLD"' in scores
+    assert '"GROWS" wants b.*, which overlaps *.high of the stream "OLD"' in grows
+    assert '"SECOND" wants c, which overlaps c of the stream "FIRST"' in second
+    assert orphan.startswith('Drift Consumer "c"')
+    assert output.count("Connecting creates it") == 1

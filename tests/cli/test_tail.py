@@ -95,3 +95,10 @@ def test_a_forbidden_subject_fails(tmp_path):
 def test_a_bad_subject_is_wrong_usage(tmp_path, nats_server):
     status, output = run(tmp_path, nats_server.url, "", "tail", "game_*")
     assert (status, "whole token" in output) == (2, True)
+
+
+def test_excluded_subjects_are_neither_shown_nor_counted(tail, nats):
+    process = tail("--count", "2", "--exclude", "game.beat.*", "--exclude", "game.ping")
+    for subject in "game.beat.ada", "game.beat", "game.ping", "game.move":
+        nats.publish(subject, "x")
+    assert lines_of(process) == ["game.beat  x", "game.move  x"]
