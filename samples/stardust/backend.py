@@ -1,9 +1,12 @@
 """The game's own server side: a leaderboard.
 
-The lobby service announces each result, a stream keeps it, and a durable consumer adds it to a bucket. So
-matches that end while no backend runs are counted later. Run any number of these:
+The lobby service announces each result, a stream keeps it, and a durable consumer adds it to a bucket. Run
+any number of these:
 
     python -m samples.stardust.backend
+
+Only one stream can capture RESULTS_SUBJECT, and that is left for your game, which then also gets the
+matches that end while no backend runs. Stardust copies its own results to a subject of its own.
 """
 
 import contextlib
@@ -12,8 +15,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from natsgame import Entry, Message, NatsError, StreamMessage, Subsystem
-from natsgame.lobby import MatchResult, load_settings
+from natsgame.lobby import RESULTS_SUBJECT, MatchResult, load_settings
 
+from .client import GAME
 from .match import read_result
 
 TOP = 8
@@ -32,14 +36,16 @@ class Standing:
 
 
 class Backend:
-    """Counts results, and answers `leaderboard.<player>` with the best players."""
+    """Counts results, and answers `stardust.top.<player>` with the best players."""
 
     def __init__(self, nats: Subsystem) -> None:
         self._bucket = nats.jetstream.kv.bucket("STARDUST_LEADERBOARD")
+        self._publisher = nats.jetstream.publisher
         self._top: list[Standing] | None = None
         self.standings = self._bucket.view(on_change=self._forget_top)
         nats.jetstream.consumers.consume("STARDUST_RESULTS", "leaderboard", self._count)
-        nats.subscribe("leaderboard.*", self._answer, queue="backends")
+        nats.subscribe(RESULTS_SUBJECT, self._keep)
+        nats.subscribe("stardust.top.*", self._answer, queue="backends")
 
     def top(self) -> list[Standing]:
         """The players with the most wins, and then the most points."""
@@ -53,6 +59,12 @@ class Backend:
 
     def _answer(self, request: Message) -> None:
         request.respond(self.top())
+
+    def _keep(self, message: Message) -> None:
+        match = message.unpack(MatchResult)
+        if GAME.items() <= match.properties.items():
+            # Every backend does this, and by the id the stream keeps one copy.
+            self._publisher.publish("stardust.results", message.data, msg_id=match.id)
 
     async def _count(self, message: StreamMessage) -> None:
         try:

@@ -13,7 +13,16 @@ import pyglet
 
 from natsgame import ErrorCode, NatsError, Operation, Settings, Subsystem
 from natsgame.cli.demo import SERVER_NAME, DemoServer
-from natsgame.lobby import LobbyClient, LobbyError, LobbyService, Refusal, Room, RoomListing, load_settings
+from natsgame.lobby import (
+    LobbyClient,
+    LobbyError,
+    LobbyService,
+    LobbySettings,
+    Refusal,
+    Room,
+    RoomListing,
+    load_settings,
+)
 
 from . import bots, rules
 from .backend import Backend
@@ -53,12 +62,18 @@ class Demo:
         self._backend: Backend | None = None
         # Where to connect is the user's choice, and what to create there is the game's.
         game = Settings.load(Path(__file__).with_name("settings.toml"))
+        # The demo's lobby service may have the user's own game to serve as well.
+        player_subjects = {
+            subject
+            for settings in (server.settings, game)
+            for subject in LobbySettings.read(settings).player_subjects
+        }
         self._backend_settings = server.settings.replace(
             name=game.name,
             streams=game.streams,
             buckets=game.buckets,
             consumers=game.consumers,
-            lobby={**server.settings.lobby, **game.lobby},
+            lobby={**server.settings.lobby, "player_subjects": sorted(player_subjects)},
             auto_create=True,
             auto_subscribe=(),
         )

@@ -91,7 +91,7 @@ class Session(Client):
         """Ask the backend again, if it is time to. Call it in every frame that shows the answer."""
         if time.monotonic() > self._ask_at and (self._asking is None or self._asking.done):
             self._ask_at = time.monotonic() + 2
-            self._asking = self.lobby.request("leaderboard.{player}", b"", self._on_leaderboard)
+            self._asking = self.lobby.request("stardust.top.{player}", b"", self._on_leaderboard)
 
     def update(self, dt: float, thrust: Point) -> None:
         """Keep up with the lobby, and play `dt` seconds of the match."""

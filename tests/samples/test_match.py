@@ -5,7 +5,7 @@ import pytest
 from natsgame import Settings
 from natsgame.lobby import RESULTS_SUBJECT, LobbyService, MatchResult
 from samples.stardust.backend import Backend, Standing
-from samples.stardust.client import Client
+from samples.stardust.client import GAME, Client
 from samples.stardust.match import read_result
 from samples.stardust.rules import Star, World
 from tests.samples.programs import GAME_SETTINGS
@@ -79,7 +79,7 @@ def test_each_result_counts_once_however_often_it_is_delivered(make_subsystem, p
 
     def announce(result):
         match = MatchResult("match", "room", "Room", {}, {"ada": "Ada", "bob": "Bob"}, result)
-        nats.wait(nats.jetstream.publisher.publish(RESULTS_SUBJECT, match))
+        nats.wait(nats.jetstream.publisher.publish("stardust.results", match))
 
     def world(**points):
         world = World.new(dict.fromkeys(points, "as the host says"), 0)
@@ -106,3 +106,24 @@ def test_each_result_counts_once_however_often_it_is_delivered(make_subsystem, p
     announce(world(ada=0, bob=1))
     last = 4
     assert count_everything() == [Standing("ada", "Ada", 2, 6, 3, 4), Standing("bob", "Bob", 2, 4, 3, 4)]
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_stardust_shares_a_server_with_a_game_that_stores_its_own_results(is_first, make_subsystem, pump):
+    stardust = Settings.load(GAME_SETTINGS)
+    declared = {"streams": stardust.streams, "buckets": stardust.buckets, "consumers": stardust.consumers}
+    backends = [make_subsystem(**declared), make_subsystem(**declared)]
+    game = make_subsystem(streams=[{"name": "RESULTS", "subjects": RESULTS_SUBJECT}])
+    for nats in [*backends, game] if is_first else [game, *backends]:
+        nats.wait(nats.connect())
+    leaderboard, _ = map(Backend, backends)
+    for nats in backends:
+        nats.wait(nats.flush())
+
+    for name, properties in ("theirs", {}), ("ours", GAME):
+        match = MatchResult(name, "room", "Room", properties, {name: name}, World.new({name: name}, 0))
+        game.wait(game.jetstream.publisher.publish(RESULTS_SUBJECT, match))
+
+    assert [standing.name for standing in pump(leaderboard.top, 30)] == ["ours"]
+    assert game.wait(game.jetstream.streams.info("RESULTS")).state.messages == 2
+    assert game.wait(game.jetstream.streams.info("STARDUST_RESULTS")).state.messages == 1
