@@ -126,7 +126,15 @@ def _near_misses(folders: list[Path]) -> Iterator[str]:
         for other in (folder.parent, *entries):
             with suppress(InvalidParameterError):
                 if os.path.isfile(other / FILE_NAME) and "nats" in _parse(other / FILE_NAME):
-                    yield f"If {other / FILE_NAME} was meant, move it to {folders[0]}."
+                    yield f"If {other / FILE_NAME} was meant, {_how_to_reach(other, folders)}."
+
+
+def _how_to_reach(folder: Path, searched: list[Path]) -> str:
+    script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "")
+    if getattr(sys, "frozen", False) or (script.suffix in (".py", ".pyw") and script.stem != "__main__"):
+        return f"move it to {searched[0]}"
+    # An installed command, such as natsgame or pytest, whose own folder is no place for settings.
+    return f"`cd` to {folder} first, or name the file in NATSGAME_SETTINGS"
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -157,6 +165,9 @@ def _toml_advice(text: str, error: str) -> str:
         return f"It has a {name} there: type that again as a plain quote, space or line break."
     if "\\" in line:
         return "In a Windows path, write / for each backslash."
+    if twice := re.match(r"Cannot declare \(('nats',|'nats', 'tls'|'nats', 'credentials'|'lobby',)\)", error):
+        table = ".".join(re.findall(r"\w+", twice[1]))
+        return f"The file has two [{table}] tables. Merge them into one, with each key once."
     if error.startswith("Cannot"):
         return "Give each key and [table] once, and head each of several with two brackets: [[nats.streams]]."
     return 'Write key = value, with text in quotes, as in max_age = "7d", and true or false in lower case.'

@@ -67,6 +67,8 @@ def test_refusals_name_the_file_and_the_cause(path):
         ('[nats.tls]\nca_file = "C:\\Users\\ca.pem"', "backslash"),
         ('[nats.tls]\nca_file = "C:\\new\\root.pem"', "backslash"),
         ("[nats.streams]\n[nats.streams]", "two brackets"),
+        ("[nats]\nname = 'a'\n[nats]\nservers = 'b'", "two [nats] tables. Merge them"),
+        ("[nats.tls]\n[lobby]\n[nats.tls]", "two [nats.tls] tables. Merge them"),
         ("[nats", "not valid TOML"),
         ("[NATS]", "lower case"),
         ("[[nats]]", "single brackets"),
@@ -121,6 +123,23 @@ def test_a_near_miss_is_logged_and_not_read(home, place, caplog):
     path = write(home / place, "[nats]\nname = 'unread'")
     assert Settings.load() == Settings()
     assert str(path) in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("main", "advice"),
+    [
+        ("game/code/main.py", "move it to"),
+        ("venv/bin/natsgame", "`cd` to"),
+        ("venv/Scripts/natsgame.exe/__main__.py", "`cd` to"),
+        ("venv/lib/natsgame/__main__.py", "`cd` to"),
+    ],
+)
+def test_only_a_games_script_is_a_place_to_move_the_file_to(home, main, advice, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=home / main))
+    write("racer/settings.toml")
+    Settings.load()
+    assert advice in caplog.text
+    assert "venv" not in caplog.text.replace(str(home), "")
 
 
 def test_a_name_in_another_case_is_read_or_logged(caplog):
