@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from natsgame.devtools.binary import find_server, server_version
     from natsgame.devtools.local_server import LocalServer
     from natsgame.devtools.overlay import Overlay
+    from natsgame.devtools.pump import Pump
 else:
 
     def __getattr__(name: str) -> object:
@@ -21,8 +22,9 @@ _MODULES = {
     "BadNetwork": "bad_network",
     "LocalServer": "local_server",
     "Overlay": "overlay",
+    "Pump": "pump",
     "find_server": "binary",
     "server_version": "binary",
 }
 
-__all__ = ["BadNetwork", "LocalServer", "Overlay", "find_server", "server_version"]
+__all__ = ["BadNetwork", "LocalServer", "Overlay", "Pump", "find_server", "server_version"]

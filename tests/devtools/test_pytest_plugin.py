@@ -1,10 +1,14 @@
+import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from natsgame import ConnectionState
+from natsgame.devtools import Pump
+from natsgame.lobby import LobbyClient
 
 
 def test_subsystems_start_unconnected_and_meet_on_the_tests_server(make_subsystem, pump, nats_server):
@@ -57,6 +61,22 @@ def test_pump_rests_while_it_waits_and_explains_a_timeout(make_subsystem, pump):
 def test_pump_refuses_a_condition_that_was_already_evaluated(pump):
     with pytest.raises(TypeError, match="lambda"):
         pump(False)
+
+
+def test_the_type_of_pump_is_public(pump):
+    assert isinstance(pump, Pump)
+
+
+@pytest.mark.parametrize("is_chosen", [False, True])
+def test_guest_keys_stay_out_of_the_users_data(is_chosen, request, monkeypatch, tmp_path, tmp_path_factory):
+    if is_chosen:
+        monkeypatch.setenv("NATSGAME_DATA_DIR", str(tmp_path))
+    make_subsystem = request.getfixturevalue("make_subsystem")
+    folder = Path(os.environ["NATSGAME_DATA_DIR"])
+    assert folder.is_relative_to(tmp_path_factory.getbasetemp())
+    assert (folder == tmp_path) == is_chosen
+    LobbyClient(make_subsystem(), name="Ada").close()
+    assert list(folder.rglob("*.json"))
 
 
 USERS_TESTS = """
