@@ -80,7 +80,7 @@ def act(
         case protocol.Start():
             return _start(room)
         case _:
-            return _finish(room, action.result, limits)
+            return replace(_finish(room, action.result, limits), finished_by=(player, stamp))
 
 
 def merge(properties: Properties, changes: Properties, limits: LobbySettings) -> Properties:

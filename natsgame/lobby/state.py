@@ -57,6 +57,7 @@ class RoomState(Struct, frozen=True):
     started: int = 0
     finished: int = 0
     result: Any = None
+    finished_by: tuple[str, Stamp] | None = None
     departures: tuple[tuple[str, LeaveReason], ...] = ()
     kicked: tuple[str, ...] = ()
     revision: int = 0

@@ -256,6 +256,21 @@ def test_every_command_applies_once_however_often_and_late_it_arrives(make_world
     assert ([line.text for line in guests.chat], len(set(results)), ada.room) == (["once"], 1, hosts)
 
 
+def test_a_finish_that_only_looks_like_a_retry_publishes_no_result(world):
+    ada, eve = world.players(2)
+    hosts, guests = world.room_of(ada, eve)
+    spy, results = world.insider(), []
+    spy.subscribe(RESULTS_SUBJECT, lambda message: results.append(message.unpack()["result"]))
+    world.wait(spy.flush())
+    finish = protocol.Request(
+        protocol.VERSION, guests._state.seats[1].stamp, protocol.Act(hosts.id, protocol.Finish("Eve"))
+    )
+    world.wait(eve.nats.request(subjects.commands(eve.player.id), protocol.encode(finish)))
+    world.wait(guests.set_ready())
+    world.wait_all([hosts.set_ready(), hosts.start(), hosts.finish("Ada")])
+    assert world.until(lambda: results) == ["Ada"]
+
+
 def test_a_command_whose_answer_is_lost_is_retried_and_applies_once(world):
     with BadNetwork(world.server.url, delay=0.1) as network:
         ada, bob = (

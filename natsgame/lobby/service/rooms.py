@@ -85,7 +85,7 @@ class Rooms:
         room = await self.change(code, rule, announce_anyway=True) if code else None
         if room is None:
             raise LobbyError(Refusal.NOT_IN_ROOM)
-        if isinstance(command.action, protocol.Finish):
+        if room.finished_by == (player, stamp):
             self._publish_result(room)
         return room
 
