@@ -11,6 +11,7 @@ The exit status is 1 if a line was refused, lost or repeated, or a player was ta
 """
 
 import argparse
+import gc
 import heapq
 import multiprocessing
 import os
@@ -141,9 +142,12 @@ def work(settings: Settings, number: int, players: int, parent: Connection) -> N
 
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if most < 0 else min(most, 8192), most))
+    # Hundreds of threads that each wake every 5 ms to ask for the GIL would starve the one that has it.
+    sys.setswitchinterval(1)
     crowd = Crowd(settings, number)
     crowd.arrive(players, seated=True)
     crowd.arrive(players // 10, seated=False)
+    gc.freeze()  # Or a collection would pause every player in this process at once.
     parent.send("ready")
     crowd.tick_until(parent.poll)
     crowd.play(parent.recv())
