@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from time import perf_counter
+from types import CoroutineType
 from typing import Any, Protocol
 
 from natsgame.core.operation import Callback, Result, ignore
@@ -66,7 +67,7 @@ class Dispatcher:
     def __init__(
         self,
         lock: threading.RLock,
-        on_returned: Callable[[object, str, Callback[Any]], bool],
+        on_returned: Callable[[object, str, Callback[Any]], object],
         on_raised: Callable[[Exception, str], None],
     ) -> None:
         self.arrivals: list[Lane] = []
@@ -123,8 +124,8 @@ class Dispatcher:
                     lane.backed_up = True
                     self._backlog.append(lane)
 
-    def follow(self, lane: Lane, returned: object, then: Callback[Any] = ignore) -> bool:
-        """In a tick: if `lane`'s handler `returned` a coroutine, run it, and `then` give its result."""
+    def follow(self, lane: Lane, coroutine: object, then: Callback[Any] = ignore) -> None:
+        """In a tick: run the coroutine that `lane`'s handler returned, and `then` give its result."""
 
         def finished(result: Result[Any]) -> None:
             lane.unfinished -= 1
@@ -133,12 +134,10 @@ class Dispatcher:
                 self.back_up([lane])
             then(result)
 
-        if not self._on_returned(returned, lane.name, finished):
-            return False
+        self._on_returned(coroutine, lane.name, finished)
         lane.unfinished += 1
         if lane.unfinished >= lane.max_unfinished:
             lane.items = _NOTHING
-        return True
 
     def ring(self) -> None:
         """Wake the thread that is in `sleep`. The caller holds the lock."""
@@ -215,7 +214,7 @@ class Dispatcher:
                 continue
             handler = lane.handler
             try:
-                if (returned := handler(item)) is not None:
+                if (returned := handler(item)) is not None and type(returned) is CoroutineType:
                     self.follow(lane, returned)
             except Exception as error:
                 self._on_raised(error, lane.name)

@@ -152,7 +152,13 @@ class Call(Request[T]):
     ) -> None:
         # It looks up after a second, to see whether it is being ignored.
         first_look = timeout if timeout < 1.0 else 1.0
-        Request.__init__(self, line.api.requests, side, callback, first_look, subject, headers, payload)
+        # Request's constructor is in line here: the call would cost a twentieth of a put.
+        requests = self._requests = line.api.requests
+        Operation.__init__(self, requests.runtime, side, callback, first_look)
+        self._subject = subject
+        self._headers = headers
+        self._payload = payload
+        self._reply = b""
         self._timeout = timeout
         self._line = line
         self._gates: tuple[Gate, ...] = ()
@@ -163,7 +169,8 @@ class Call(Request[T]):
         """Queue at the line's gate in `mode`, and at the gate of `key`, if there is one, in `key_mode`."""
         line = self._line
         gate = line.gate
-        gate.enter(self, mode)
+        if gate.waiting or not gate.lets_in(mode):
+            gate.queue(self, mode)
         self._gates = (gate, line.key_gates.enter(key, self, key_mode)) if key else (gate,)
         if not self._blocked:
             self._send()

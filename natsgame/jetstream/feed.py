@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
+from types import CoroutineType
 from typing import Any, TypeAlias
 
 from natsgame.core.dispatch import Lane
@@ -187,8 +188,9 @@ class Feed:
             self._handler_failed(item)
             raise
         finally:
-            game = self._runtime.game
-            if returned is None or not game.follow(self._lane, returned, partial(self._finished, item)):
+            if type(returned) is CoroutineType:
+                self._runtime.game.follow(self._lane, returned, partial(self._finished, item))
+            else:
                 self._finished(item)
 
     def _finished(self, item: Any, result: Result[Any] | None = None) -> None:

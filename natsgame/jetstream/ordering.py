@@ -47,13 +47,16 @@ class Gate(msgspec.Struct, eq=False, gc=False):
     waiting: OrderedDict[Gated, Mode] | None = None
 
     def enter(self, call: Gated, mode: Mode) -> None:
-        if self.waiting or not self._lets_in(mode):
-            if self.waiting is None:
-                self.waiting = OrderedDict()
-            self.waiting[call] = mode
-            call._blocked += 1
+        if self.waiting or not self.lets_in(mode):
+            self.queue(call, mode)
 
-    def _lets_in(self, mode: Mode) -> bool:
+    def queue(self, call: Gated, mode: Mode) -> None:
+        if self.waiting is None:
+            self.waiting = OrderedDict()
+        self.waiting[call] = mode
+        call._blocked += 1
+
+    def lets_in(self, mode: Mode) -> bool:
         if self.running and (mode is not self.mode or mode is ALONE or self.running >= MAX_IN_FLIGHT):
             return False
         self.mode = mode
@@ -63,7 +66,7 @@ class Gate(msgspec.Struct, eq=False, gc=False):
     def _admit(self, admitted: deque[Gated]) -> None:
         while self.waiting:
             call, mode = next(iter(self.waiting.items()))
-            if not self._lets_in(mode):
+            if not self.lets_in(mode):
                 return
             del self.waiting[call]
             call._blocked -= 1
@@ -99,11 +102,12 @@ class Usher:
         admitted = self._admitted
         is_outermost = not admitted
         for gate in call._gates:
-            if not gate.waiting or gate.waiting.pop(call, None) is None:
+            if not gate.waiting:
                 gate.running -= 1
-            if gate.waiting:
+            else:
+                gate.running -= gate.waiting.pop(call, None) is None
                 gate._admit(admitted)
-            elif not gate.running and gate.home is not None:
+            if not gate.running and gate.home is not None:
                 del gate.home[gate.key]
         call._gates = ()
         while is_outermost and admitted:

@@ -38,7 +38,7 @@ class Write(Call[T], Generic[T]):
 
     __slots__ = ()
 
-    def _stored(self, ack: PubAck) -> None:
+    def _stored(self, ack: PubAck, /) -> None:
         raise NotImplementedError
 
     def _on_reply(self, headers: bytes, payload: bytes) -> None:
@@ -98,8 +98,7 @@ class Publish(Write[PubAck]):
 
     __slots__ = ()
 
-    def _stored(self, ack: PubAck) -> None:
-        self._succeed(ack)
+    _stored = Write._succeed
 
     def _describe(self) -> str:
         return f"Publishing to {quoted(self._subject.decode())}"
