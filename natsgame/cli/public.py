@@ -49,7 +49,7 @@ def prepare(args: argparse.Namespace, data_dir: Path, host: str, port: int) -> t
     )
     logins.advertise(folder, port)
     return config_file, (
-        f"Put this in the settings.toml that your game ships. It holds no secret.\n\n"
+        f"Merge this into the settings.toml that your game ships. It holds no secret.\n\n"
         f"{player_settings}\n"
         "Players can log in once the lobby service runs: `natsgame lobby` here finds its login.\n"
         f"The keys are in {folder}. Back that folder up, and never ship it."

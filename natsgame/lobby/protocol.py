@@ -118,9 +118,10 @@ class SetReady(Tagged, frozen=True):
 
 
 class SetProperties(Tagged, frozen=True):
-    """Changes the room's properties."""
+    """Changes the room's properties, if those in `expect` still have these values."""
 
     changes: Properties
+    expect: Properties = {}
 
 
 class SetPlayerProperties(Tagged, frozen=True):

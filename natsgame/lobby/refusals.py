@@ -15,6 +15,7 @@ class Refusal(StrEnum):
     TOO_FAST = auto()
     NOT_READY = auto()
     WRONG_PHASE = auto()
+    CHANGED = auto()
     NOT_IN_ROOM = auto()
     KICKED = auto()
     TOO_LARGE = auto()
@@ -29,11 +30,12 @@ class Refusal(StrEnum):
 _USUAL = {
     Refusal.ROOM_FULL: (ErrorCode.LIMIT_EXCEEDED, "That room is full."),
     Refusal.LOCKED: (ErrorCode.PERMISSION_DENIED, "That room is locked."),
-    Refusal.NOT_FOUND: (ErrorCode.KEY_NOT_FOUND, "There is no such room. Check the code."),
+    Refusal.NOT_FOUND: (ErrorCode.INVALID_PARAMETER, "There is no such room. Check the code."),
     Refusal.NOT_HOST: (ErrorCode.PERMISSION_DENIED, "Only the host can do that."),
     Refusal.TOO_FAST: (ErrorCode.LIMIT_EXCEEDED, "Too fast. Wait a moment and try again."),
     Refusal.NOT_READY: (ErrorCode.CONFLICT, "Not everyone is ready."),
     Refusal.WRONG_PHASE: (ErrorCode.CONFLICT, "A match is being played in that room."),
+    Refusal.CHANGED: (ErrorCode.CONFLICT, "The room changed before that arrived."),
     Refusal.NOT_IN_ROOM: (ErrorCode.PERMISSION_DENIED, "You are not in that room."),
     Refusal.KICKED: (ErrorCode.PERMISSION_DENIED, "The host has removed you from that room."),
     Refusal.TOO_LARGE: (ErrorCode.LIMIT_EXCEEDED, "That is too large to send."),
@@ -65,3 +67,8 @@ class LobbyError(NatsError):
             maybe_applied=maybe_applied,
         )
         self.refusal = refusal
+
+
+def without_promise(error: NatsError) -> str:
+    """The message of a subsystem's failed `connect`, for a caller that will not go on trying."""
+    return error.message.removesuffix(" Still trying.")

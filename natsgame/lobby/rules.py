@@ -69,7 +69,9 @@ def act(
             return _with_seat(room, player, ready=ready)
         case protocol.SetPlayerProperties(changes):
             return _with_seat(room, player, properties=merge(seat.properties, changes, limits))
-        case protocol.SetProperties(changes):
+        case protocol.SetProperties(changes, expect):
+            if not room.has_properties(expect):
+                raise LobbyError(Refusal.CHANGED)
             return replace(room, properties=merge(room.properties, changes, limits))
         case _ if player != room.host:
             raise LobbyError(Refusal.NOT_HOST)

@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import Any, Self
 
 from natsgame import InvalidParameterError, Settings, parse_duration, parse_size
+from natsgame.lobby import subjects
 
 # The largest message that a public server lets a player or the service send.
 MAX_PAYLOAD = 512 * 1024
@@ -47,6 +48,11 @@ class LobbySettings:
     def heartbeat(self) -> float:
         """The seconds between a player's heartbeats."""
         return min(1.0, self.away_after / 4)
+
+    def lets_call(self, player: str, subject: str) -> bool:
+        """Whether `subject` is one of `player_subjects` for this player."""
+        own = (subjects.fill_in(pattern, player).split(".") for pattern in self.player_subjects)
+        return any(_overlap(pattern, subject.split(".")) for pattern in own)
 
     @classmethod
     def read(cls, settings: Settings) -> Self:

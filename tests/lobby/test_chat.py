@@ -69,6 +69,7 @@ def test_talking_too_fast_refuses_the_talker_and_stores_nothing(make_world):
     assert texts(guests) == ["one", "two", "four"]
 
 
+@pytest.mark.slow
 def test_rooms_that_close_cost_other_rooms_no_line(make_world):
     world = make_world(requests_per_second=100_000)
     talk = Conversation(world, world.room_of(*world.players(3), private=True))

@@ -266,6 +266,15 @@ def test_a_cluster_with_two_services_carries_on_when_a_node_dies(make_world, req
     world.until(lambda: refused and clients[2].nats.state == "disconnected")
 
 
+def test_a_service_that_gives_up_does_not_claim_to_be_trying(make_world, monkeypatch, capsys):
+    monkeypatch.setenv("NATS_URL", make_world(services=0).server.url.replace("nats:", "tls:"))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    assert main(["lobby"]) == 1
+    last_words = capsys.readouterr().err.splitlines()[-1]
+    assert "TLS" in last_words
+    assert "trying" not in last_words
+
+
 def test_the_operators_commands(world, monkeypatch, capsys):
     monkeypatch.setenv("NATSGAME_SETTINGS", str(world.settings.path))
     for words, status, expected in [

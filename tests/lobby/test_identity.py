@@ -19,9 +19,9 @@ sys.stdin.read()
 
 @pytest.fixture
 def window(make_subsystem):
-    def open_window(game=None, **options):
+    def open_window(game=None, name="Ada", **options):
         nats = make_subsystem(servers=["nats://127.0.0.1:1"], name=game)
-        client = LobbyClient(nats, name="Ada", **options)
+        client = LobbyClient(nats, name=name, **options)
         client.nats = nats
         return client
 
@@ -40,6 +40,31 @@ def test_two_windows_are_two_players_and_each_identity_lasts(window):
     assert window().player.id == second.player.id
     first.nats.close()
     assert window().player.id == first.player.id
+
+
+def test_windows_restart_in_any_order_as_who_they_were(window):
+    ada, bob = window(), window(name="Bob")
+    ada.close()
+    bob.close()
+    assert window(name="Bob").player.id == bob.player.id
+    assert window().player.id == ada.player.id
+
+
+def test_a_guest_keeps_their_identity_under_a_new_name_which_is_then_remembered(world):
+    ada, bob = (world.player(name, profile="shared") for name in ("Ada", "Bob"))
+    bob.close()
+    robert = world.player("Robert", profile="shared")
+    ada.close()
+    robert.close()
+    assert world.client("Robert", profile="shared").player == robert.player == bob.player
+
+
+def test_a_subsystem_is_one_players_at_a_time(window):
+    ada = window()
+    with pytest.raises(InvalidParameterError, match="already has a LobbyClient"):
+        LobbyClient(ada.nats, name="Bob")
+    ada.close()
+    assert LobbyClient(ada.nats, name="Bob").name == "Bob"
 
 
 def test_a_killed_process_frees_its_identity(window):

@@ -110,6 +110,7 @@ def test_one_address_cannot_log_in_at_speed(make_world):
         world.plain_client()
 
 
+@pytest.mark.slow
 def test_silent_and_surplus_connections_are_cut_off(make_world):
     world = make_world(public=True, away_after=0.5, seat_kept=0.5)
     ada = world.player("Ada")
@@ -164,6 +165,7 @@ def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(
     )
 
 
+@pytest.mark.slow
 def test_a_game_that_flooded_is_back_in_its_seat_after_the_pause(make_world):
     world = make_world(public=True, requests_per_second=20, flood_pause=0.5)
     ada, bob = world.players(2)
@@ -252,8 +254,10 @@ def test_a_player_calls_the_backend_as_themselves(make_world, public):
     ada = world.player("Ada")
     assert world.wait(ada.request("save.{player}.put", "level 3")).text == "1"
     assert world.wait(saves.get(ada.player.id)).text == "level 3"
+    for subject in (f"save.{'b' * 20}.put", "save.{player}", "shop.{player}.put"):
+        error = world.result(ada.request(subject)).error
+        assert (error.code, "player_subjects" in error.message) == (ErrorCode.PERMISSION_DENIED, True)
     if public:
-        assert world.result(ada.request(f"save.{'b' * 20}.put")).error.code is ErrorCode.PERMISSION_DENIED
         burst = [ada.request("save.{player}.put", b"", lambda _: None) for _ in range(30)]
         assert world.refusal(burst[-1]) is Refusal.TOO_FAST
         assert world.wait(backend.jetstream.kv.list_buckets()) == ["SAVES"]

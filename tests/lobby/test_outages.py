@@ -63,7 +63,7 @@ def test_killing_the_server_in_the_middle_of_chat_loses_nothing_and_costs_no_sea
     talk.end_and_check()
 
 
-@pytest.mark.parametrize("first", ["server", "service"])
+@pytest.mark.parametrize("first", ["server", pytest.param("service", marks=pytest.mark.slow)])
 def test_a_public_server_and_its_service_restart_in_either_order(make_world, first):
     world = make_world(services=0, public=True)
     service = world.service_process()
@@ -271,6 +271,7 @@ def test_a_finish_that_only_looks_like_a_retry_publishes_no_result(world):
     assert world.until(lambda: results) == ["Ada"]
 
 
+@pytest.mark.slow
 def test_a_command_whose_answer_is_lost_is_retried_and_applies_once(world):
     with BadNetwork(world.server.url, delay=0.1) as network:
         ada, bob = (

@@ -96,6 +96,16 @@ def test_properties_merge_and_are_copied_when_called(world):
     assert hosts.properties == {"map": "moon", "teams": ["red"]}
 
 
+def test_of_two_moves_from_one_position_one_is_made(world):
+    hosts, guests = world.room_of(*world.players(2))
+    first = hosts.set_properties({"turn": 1, "board": "x"}, expect={"turn": None})
+    second = hosts.set_properties({"turn": 1, "board": "y"}, lambda _: None, expect={"turn": None})
+    world.wait(first)
+    assert world.refusal(second) is Refusal.CHANGED
+    world.wait(guests.set_properties({"turn": 2}, expect={"turn": 1, "board": "x"}))
+    assert guests.properties == {"turn": 2, "board": "x"}
+
+
 def test_the_list_is_live_filtered_and_hides_private_rooms(world):
     ada, bob, cy, watcher = world.players(4)
     changes = record(watcher, "on_rooms_changed")
@@ -195,6 +205,19 @@ def test_failures_before_the_lobby_is_there_say_what_is_missing(make_world):
     connecting, matching = ada.connect(), ada.quick_match()
     world.service()
     assert world.wait(matching).host == world.wait(connecting)
+
+
+def test_a_game_that_starts_before_the_server_is_told_to_connect_again(make_world):
+    world = make_world(services=0)
+    world.server.stop()
+    ada = world.client("Ada")
+    error = world.result(ada.connect(timeout=0.3)).error
+    assert (error.refusal, error.code) == (Refusal.UNAVAILABLE, ErrorCode.NOT_CONNECTED)
+    assert "connect again" in error.message
+    assert "trying" not in error.message
+    world.server.start()
+    world.service()
+    assert world.wait(ada.connect()) == ada.player
 
 
 def test_a_subsystem_that_the_game_connected_first_becomes_the_players(make_world):

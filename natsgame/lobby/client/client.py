@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from operator import attrgetter
 from typing import Any
+from weakref import WeakSet
 
 from natsgame import (
     Callback,
     Duration,
+    ErrorCode,
     EventSource,
     InvalidParameterError,
     Message,
+    NatsError,
     Operation,
     Payload,
     Subsystem,
@@ -24,6 +27,8 @@ from natsgame.lobby.client.session import Session
 from natsgame.lobby.records import ChatLine, Player, RoomListing
 from natsgame.lobby.refusals import LobbyError, Refusal
 from natsgame.lobby.settings import LobbySettings
+
+_taken: WeakSet[Subsystem] = WeakSet()
 
 
 class LobbyClient(EventSource):
@@ -47,15 +52,21 @@ class LobbyClient(EventSource):
         ticket: str | Callable[[], str] | None = None,
     ) -> None:
         super().__init__(arguments.typed(nats, Subsystem, "nats"))
+        if nats in _taken:
+            raise InvalidParameterError(
+                "This subsystem already has a LobbyClient, and a connection is one player's. Give the other "
+                "player a Subsystem(nats.settings) of their own, or close() the first."
+            )
         name = arguments.text(name, "name")
         if account and ticket:
             identity: Account | Guest = Account(arguments.typed(account, str, "account"), ticket)
         elif account is None and ticket is None:
-            identity = Guest(nats, arguments.typed(profile, str, "profile"))
+            identity = Guest(nats, arguments.typed(profile, str, "profile"), name)
         else:
             raise InvalidParameterError("Give both account and ticket, or neither to play as a guest.")
         self._session = Session(nats, identity, name, self.dispatch_event)
         self._closed = False
+        _taken.add(nats)
 
     @property
     def player(self) -> Player:
@@ -106,7 +117,8 @@ class LobbyClient(EventSource):
     ) -> Operation[Player]:
         """Connect the subsystem as this player, and load the kept seat, the chat and the rooms.
 
-        After one success the lobby comes back by itself from any outage. After a failure, call it again.
+        It tries until its timeout, and after a failure must be called again. After one success the lobby
+        comes back by itself from any outage.
         """
         if self._closed:
             raise InvalidParameterError("This LobbyClient is closed. Make a new one.")
@@ -114,8 +126,10 @@ class LobbyClient(EventSource):
 
     def close(self) -> None:
         """Once started operations have ended, stop and free the profile. A seat is kept, as after a crash."""
-        self._closed = True
-        self._session.close()
+        if not self._closed:
+            self._closed = True
+            _taken.discard(self._session.nats)
+            self._session.close()
 
     def filter_rooms(self, *, properties: Mapping[str, Any] | None = None, joinable: bool = False) -> None:
         """From the next refresh, list only the rooms with these properties, or only those with space."""
@@ -206,6 +220,8 @@ class LobbyClient(EventSource):
         """
         nats = self._session.nats
         filled_in = subjects.fill_in(arguments.typed(subject, str, "subject"), self.player.id)
+        if self._session.link.welcomed and not self.limits.lets_call(self.player.id, filled_in):
+            return nats.spawn(_not_a_player_subject(subject), callback)
         return nats.spawn(_unless_refused(nats.request(filled_in, data, timeout=timeout)), callback)
 
     def on_rooms_changed(self) -> None:
@@ -224,6 +240,16 @@ class LobbyClient(EventSource):
         timeout: Duration | None,
     ) -> Operation[Room]:
         return self._session.link.run(lambda: self._session.take_seat(command), callback, timeout)
+
+
+async def _not_a_player_subject(subject: str) -> Message:
+    """An open server would let it through, and the mistake would show only once the game was public."""
+    raise NatsError(
+        ErrorCode.PERMISSION_DENIED,
+        f"Players may not call {subject!r}. Add its pattern to player_subjects under [lobby], as in "
+        '["save.{player}"], and restart the lobby service.',
+        details={"subject": subject},
+    )
 
 
 async def _unless_refused(request: Operation[Message]) -> Message:

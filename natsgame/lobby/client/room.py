@@ -123,10 +123,16 @@ class Room(EventSource):
         properties: Mapping[str, Any],
         callback: Callback[None] | None = None,
         *,
+        expect: Mapping[str, Any] | None = None,
         timeout: Duration | None = None,
     ) -> Operation[None]:
-        """Change these properties of the room and keep the rest. `None` deletes one. Any member may."""
-        return self._act(protocol.SetProperties(arguments.properties(properties)), callback, timeout)
+        """Change these properties of the room and keep the rest. `None` deletes one. Any member may.
+
+        With `expect`, it is refused as `CHANGED` unless those properties still have those values, where
+        `None` means absent. Of two moves made from the same position, one then succeeds.
+        """
+        action = protocol.SetProperties(arguments.properties(properties), arguments.properties(expect))
+        return self._act(action, callback, timeout)
 
     def set_player_properties(
         self,

@@ -16,7 +16,7 @@ from natsgame.lobby.client.identity import Account, Guest
 from natsgame.lobby.client.link import Link
 from natsgame.lobby.client.room import Room
 from natsgame.lobby.records import ChatLine, LeaveReason, Player
-from natsgame.lobby.refusals import LobbyError, Refusal
+from natsgame.lobby.refusals import LobbyError, Refusal, without_promise
 from natsgame.lobby.settings import LobbySettings
 from natsgame.lobby.state import RoomState
 from natsgame.lobby.waiting import connection_of
@@ -74,6 +74,7 @@ class Session:
         if not self.link.welcomed:
             self._begin(welcome.limits)
         self.me.name = self.name
+        self._identity.remember(self.name)
         await self._catch_up()
         await _quietly(self.browser.refresh(self.link.time_left))
         return self.me
@@ -151,6 +152,8 @@ class Session:
                 )
                 return
             except NatsError as error:
+                if error.code in (ErrorCode.NOT_CONNECTED, ErrorCode.TIMEOUT):
+                    raise _unreachable(error) from error
                 # The server says this too while no service is there to judge the login.
                 if error.code is not ErrorCode.AUTHENTICATION_FAILED or has_login:
                     raise
@@ -289,6 +292,13 @@ class Session:
     def _announce_line(self, line: ChatLine) -> None:
         if line.sender.id not in self.muted:
             self._emit("on_chat", line)
+
+
+def _unreachable(cause: NatsError) -> LobbyError:
+    """The subsystem goes on trying, but only another `connect` enters the lobby."""
+    error = LobbyError(Refusal.UNAVAILABLE, f"{without_promise(cause)} Then connect again.", code=cause.code)
+    error.details = {**cause.details, **error.details}
+    return error
 
 
 async def _quietly(step: Awaitable[None]) -> None:

@@ -10,6 +10,7 @@ import msgspec
 from natsgame import Credentials, ErrorCode, InvalidParameterError, NatsError, Settings, TlsSettings
 from natsgame.lobby import files
 from natsgame.lobby.protocol import Versioned
+from natsgame.lobby.refusals import without_promise
 
 DESCRIPTION_FILE = "server.json"
 SIGNING_KEY_FILE = "signing.nk"
@@ -59,14 +60,14 @@ def advertise(folder: Path, port: int) -> None:
 
 
 def explain_missing_login(error: NatsError, settings: Settings) -> NatsError:
-    """`error`, with advice if it looks as if a service without its login has met a public server."""
+    """A service's failure to connect, with advice if it may have met a public server without its login."""
     if settings.credentials or error.details.get("cause") not in ("login", "tls"):
-        return error
+        return NatsError(error.code, without_promise(error), details=error.details)
     advice = (
         "On a --public server the service needs its own login. Once the server has started, `natsgame lobby` "
         'and load_settings("service") find it on that machine; elsewhere, set NATSGAME_LOGINS.'
     )
-    return NatsError(error.code, f"{error.message} {advice}", details=error.details)
+    return NatsError(error.code, f"{without_promise(error)} {advice}", details=error.details)
 
 
 def load_settings(role: Role, settings: Settings | None = None) -> Settings:
