@@ -279,6 +279,8 @@ def test_a_pull_consumer_with_limits_of_its_own_works(nats, pump, config):
 
 
 def test_no_message_is_lost_through_cuts(nats, remote, network, pump, kind):
+    if kind and nats.server_info.version == "2.10.27":
+        pytest.skip("This server gives up on the messages that it pushes while a connection is closing.")
     add_consumer(nats, ack_wait=0.3, **kind)
     fill(nats, 2000)
     worker = Worker(remote)

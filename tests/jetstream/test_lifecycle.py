@@ -17,6 +17,7 @@ from tests.jetstream.helpers import (
     failure,
     fill,
     go_offline,
+    raw_api,
     stored_count,
     wait_all,
 )
@@ -290,6 +291,8 @@ def test_handles_carry_on_with_the_next_connection(nats, nats_server, remote, ne
     else:
         getattr(remote, how)()
         pump(lambda: not remote.is_connected)
+    if how != "restart":  # What the server sends into a dead connection returns only after ack_wait.
+        pump(lambda: not raw_api(nats, "CONSUMER.INFO.S.PUSH").get("push_bound"))
     write_to_all(nats)
     network.resume()
     remote.connect()
