@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.samples.programs import GAME_SETTINGS, ROOT
 
 LAST_LINE = "pyglet.app.run()\n"
@@ -45,3 +47,17 @@ def test_the_tutorial_leads_from_a_greeting_to_two_players_who_outlast_the_serve
     server.start()
     bob.wait_until(lambda: ada.point_at(449, 100) or ada.point_at(450, 100) or bob.find("Ada")[0] < 460)
     bob.sees("playing: Ada (ready), Bob (ready)")
+
+
+@pytest.mark.slow
+def test_a_game_that_starts_before_the_server_and_the_service_gets_a_room(
+    server, lobby, open_window, tmp_path
+):
+    (tmp_path / "settings.toml").write_text("[nats]\nrequest_timeout = 0.5\nreconnect_wait = 0.1")
+    server.stop()
+    ada = open_window(write_game(tmp_path, 5), "Ada", cwd=tmp_path)
+    ada.sees("nothing is listening")
+    server.start()
+    ada.sees("lobby service is not running")
+    lobby(GAME_SETTINGS)
+    ada.sees("waiting: Ada")
