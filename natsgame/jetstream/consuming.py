@@ -1,5 +1,6 @@
 """Taking messages from a consumer: one batch with `pull`, or continuously with `consume`."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -16,6 +17,8 @@ from natsgame.jetstream.feed import LONG_POLL, MAX_BATCH, ErrorHandler, Feed
 from natsgame.jetstream.message import ACK_PREFIX, StreamMessage, delivered_message
 from natsgame.jetstream.puller import Outcome, Puller
 from natsgame.jetstream.resources import Resource
+
+log = logging.getLogger("natsgame.jetstream")
 
 _PUSH_CHECK_INTERVAL = 2.0
 
@@ -138,6 +141,12 @@ class Consuming(Feed):
             raise InvalidParameterError(
                 f"{self._action} was refused: it pushes with no limit on unacknowledged messages and no flow "
                 "control, so nothing could slow it down. Use a pull consumer, or replay()."
+            )
+        if config["ack_policy"] != "none" and (2, 10, 0) <= self._api.server_version < (2, 15, 1):
+            log.warning(
+                "%s: this nats-server can lose what it pushes while a connection breaks. Use a pull "
+                "consumer, which has no deliver_subject.",
+                self._action,
             )
         interests = self._api.connection.interests
         interest = Interest(config["deliver_subject"], config.get("deliver_group"), self._push_trouble.notify)

@@ -14,6 +14,7 @@ from natsgame.jetstream.config import BucketConfig, Config, ConsumerConfig, Stre
 AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 _ABSENT = (ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND, ErrorCode.CONSUMER_NOT_FOUND)
+_OVERLAP = 10065
 _CREATE_FAILED = 10049
 
 
@@ -153,12 +154,29 @@ class Resource:
         return await self._write("Creating", "CREATE", config, "create")
 
     async def _write(self, doing: str, verb: str, config: Json, action: str) -> Json:
-        if not self.consumer:
+        if self.consumer:
+            body = {"stream_name": self.stream, "config": {**config, "name": self.consumer}}
+            if self.api.server_version >= (2, 10, 0):
+                body["action"] = action
+            return await self.call(doing, verb, body)
+        try:
             return await self.call(doing, verb, config)
-        body = {"stream_name": self.stream, "config": {**config, "name": self.consumer}}
-        if self.api.server_version >= (2, 10, 0):
-            body["action"] = action
-        return await self.call(doing, verb, body)
+        except NatsError as error:
+            if error.server_code == _OVERLAP and (rivals := await self._streams_on(config["subjects"])):
+                message = f"{error.message} It is {' and '.join(map(repr, rivals))}."
+                raise NatsError(
+                    error.code, message, details={"streams": rivals}, server_code=_OVERLAP
+                ) from None
+            raise
+
+    async def _streams_on(self, subjects: list[str]) -> list[str]:
+        """The other streams that store any of `subjects`, as far as this login may know."""
+        names = partial(self.api.names, f"Looking up {self}", "STREAM.NAMES", "", "streams", early=self.early)
+        found: set[str] = set()
+        with contextlib.suppress(NatsError):
+            for subject in subjects:
+                found.update(await names({"subject": subject}))
+        return sorted(found - {self.stream})
 
 
 def check_config(config: object, kind: type[AnyConfig]) -> AnyConfig:

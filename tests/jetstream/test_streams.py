@@ -90,6 +90,7 @@ def test_overlapping_subjects_are_refused(nats, js, stream):
     error = failure(nats, js.streams.create(StreamConfig(name="T", subjects=["s.a"])))
     assert "overlap" in error.message
     assert error.server_code == 10065
+    assert "It is 'S'" in error.message
 
 
 def test_what_the_server_cannot_give_is_refused(connect, start_server):

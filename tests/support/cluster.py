@@ -2,8 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPException
 
 from natsgame.devtools import LocalServer
@@ -71,11 +72,11 @@ class Cluster:
         """The node with this server name, as in `ServerInfo.name`."""
         return {node.name: node for node in self.nodes}[name]
 
-    def start(self):
+    def start(self, timeout=ELECTION_TIMEOUT):
         """Start every node that is down, and wait until a stream can be placed on all of them."""
         for node in self.nodes:
             node.start()
-        wait_for(self._is_ready, ELECTION_TIMEOUT)
+        wait_for(self._is_ready, timeout)
         return self
 
     def leader(self):
@@ -102,6 +103,13 @@ class Cluster:
 
     def __enter__(self):
         try:
+            # On a busy machine, a 2.10 cluster can form without its third node, for good.
+            for _ in range(2):
+                with suppress(AssertionError):
+                    return self.start(timeout=15)
+                for node in self.nodes:
+                    node.kill()
+                    shutil.rmtree(node.data_dir)
             return self.start()
         except BaseException:
             self.close()

@@ -9,7 +9,6 @@ from natsgame.core.operation import Callback, Operation
 from natsgame.core.payload import Payload, encode
 from natsgame.core.runtime import check_count, check_handler
 from natsgame.core.subjects import check_key, quoted
-from natsgame.errors import InvalidParameterError
 from natsgame.jetstream.calls import Lines
 from natsgame.jetstream.feed import ErrorHandler, Feed
 from natsgame.jetstream.kv.entry import Entry
@@ -99,10 +98,7 @@ class Bucket:
         `change` runs in a tick, and again if another writer got in between, so it should only compute.
         If it raises, nothing is written, and a `NatsError` becomes the result as it is.
         """
-        if not callable(change):
-            raise InvalidParameterError(
-                f"change must be a function that takes (entry), not {quoted(change)}."
-            )
+        check_handler(change, "modify's change", "entry")
         return self._alone("Modifying", key, lambda steps: steps.modify(change), callback, timeout)
 
     def get(
