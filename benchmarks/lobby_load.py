@@ -4,9 +4,14 @@ Every player is a real `LobbyClient` with a connection of their own, spread over
 machine. They quick-match into rooms of four. Each then says a line in their room every ten seconds, and
 each room changes as often. Another tenth as many players stay outside, watching the live room list.
 
-A line's delay runs from `say` to `on_chat` at each other member, whose worker ticks 60 times a second:
-up to 17 ms of it is the wait for a frame. The players cost far more CPU than the service does, so run this
-on an idle machine.
+A line's delay runs from `say` to `on_chat` at each other member, whose worker ticks 60 times a second, so
+about 17 ms of it is the wait for a frame.
+
+The players cost several times the CPU that the service does, and real ones bring their own machines. So all
+workers but the first run at low priority, and the bots ping the server every 30 s instead of every 2 s.
+p50 and p99 are those of the first worker's 200 players. "p99 of all" adds the wait of the rest for a core.
+Run this on an idle machine.
+
 The exit status is 1 if a line was refused, lost or repeated, or a player was taken for away.
 """
 
@@ -37,8 +42,9 @@ from natsgame.lobby import ChatLine, LobbyClient, LobbyService, Room, load_setti
 ROOM_SIZE = 4
 CHAT_EVERY = 10.0
 FRAME = 1 / 60
-PLAYERS_PER_WORKER = 250
+PLAYERS_PER_WORKER = 200
 JOINING_AT_ONCE = 10
+SETTLING_TIME = 4.0
 STRAGGLER_TIME = 2.0
 PATIENCE = 120.0
 
@@ -111,7 +117,11 @@ class Crowd:
 
         async def join() -> Room | None:
             await lobby.connect()
-            return await lobby.quick_match(capacity=ROOM_SIZE) if seated else None
+            return (
+                await lobby.quick_match(capacity=ROOM_SIZE, properties={"worker": self._number})
+                if seated
+                else None
+            )
 
         return nats.spawn(join())
 
@@ -142,6 +152,8 @@ def work(settings: Settings, number: int, players: int, parent: Connection) -> N
 
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if most < 0 else min(most, 8192), most))
+    if number and hasattr(os, "nice"):
+        os.nice(15)
     # Hundreds of threads that each wake every 5 ms to ask for the GIL would starve the one that has it.
     sys.setswitchinterval(1)
     crowd = Crowd(settings, number)
@@ -185,7 +197,9 @@ def start_server(running: ExitStack, folder: Path, with_logins: bool) -> Setting
         settings = Settings.load(server.data_dir / "public" / "player-settings.toml")
     server.start()
     # Every bot has the same address.
-    return settings.replace(request_timeout=60, lobby={"logins_per_second": 10_000, "max_rooms": 10_000})
+    return settings.replace(
+        request_timeout=60, ping_interval=30, lobby={"logins_per_second": 10_000, "max_rooms": 10_000}
+    )
 
 
 def ask_usage(services: list[Connection]) -> list[tuple[float, float, int]]:
@@ -207,6 +221,7 @@ def measure(players: int, args: argparse.Namespace) -> bool:
         workers = [start(running, work, settings, number, share) for number, share in enumerate(shares)]
         for worker in workers:
             receive(worker)
+        time.sleep(SETTLING_TIME)
         before = ask_usage(services)
         for worker in workers:
             worker.send(args.seconds)
@@ -222,10 +237,14 @@ def measure(players: int, args: argparse.Namespace) -> bool:
     delays = [1000 * delay for tally in tallies for delay in tally.delays]
     expected = sum(tally.accepted for tally in tallies) * (ROOM_SIZE - 1)
     faults = sum((tally.faults for tally in tallies), Counter(lost=expected - len(delays)))
-    percentiles = statistics.quantiles(delays, n=100, method="inclusive")
+    percentiles = statistics.quantiles(
+        [1000 * delay for delay in tallies[0].delays], n=100, method="inclusive"
+    )
+    p99_of_all = statistics.quantiles(delays, n=100, method="inclusive")[98]
     print(
         f"| {players:,} | {players // ROOM_SIZE} | {len(delays):,} of {expected:,} | {percentiles[49]:.1f} "
-        f"| {percentiles[98]:.1f} | {cpu:.1%} | {cpu / players * 1e6:.0f} | {messages / players:.2f} "
+        f"| {percentiles[98]:.1f} | {p99_of_all:.1f} | {cpu:.1%} "
+        f"| {cpu / players * 1e6:.0f} | {messages / players:.2f} "
         f"| {dict(faults) or 'none'} |",
         flush=True,
     )
@@ -241,9 +260,9 @@ def main() -> int:
     args = parser.parse_args()
     if any(players < ROOM_SIZE or players % ROOM_SIZE for players in args.players):
         parser.error("--players takes multiples of 4")
-    print("| Players | Rooms | Lines delivered | p50, ms | p99, ms | Service CPU ", end="")
+    print("| Players | Rooms | Lines delivered | p50, ms | p99, ms | p99 of all, ms | Service CPU ", end="")
     print("| CPU per player, µs/s | Messages per player, /s | Faults |")
-    print("|---" * 9 + "|")
+    print("|---" * 10 + "|")
     clean = [measure(players, args) for players in args.players]
     return 0 if all(clean) else 1
 
