@@ -13,8 +13,9 @@ from natsgame.core.requests import MAX_WAITING, Request
 from natsgame.core.subjects import quoted
 from natsgame.core.timers import Signal
 from natsgame.errors import ErrorCode, NatsError
-from natsgame.jetstream.api import RETRY_PAUSE, Api, Turns, timeout_error
-from natsgame.jetstream.ordering import ALONE, READ, WRITE, Gate, KeyGates, Mode
+from natsgame.jetstream.api import RETRY_PAUSE, Api
+from natsgame.jetstream.jobs import timeout_error
+from natsgame.jetstream.ordering import ALONE, READ, WRITE, Gate, KeyGates, Mode, Turns
 
 T = TypeVar("T")
 

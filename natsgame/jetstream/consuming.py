@@ -12,8 +12,9 @@ from natsgame.core.interests import Interest
 from natsgame.core.operation import Callback, Result
 from natsgame.core.timers import Repeater, Signal
 from natsgame.errors import InvalidParameterError
-from natsgame.jetstream.api import RETRY_PAUSE, Api, Job, Json
+from natsgame.jetstream.api import RETRY_PAUSE, Api, Json
 from natsgame.jetstream.feed import LONG_POLL, MAX_BATCH, ErrorHandler, Feed
+from natsgame.jetstream.jobs import Job
 from natsgame.jetstream.message import ACK_PREFIX, StreamMessage, delivered_message
 from natsgame.jetstream.puller import Outcome, Puller
 from natsgame.jetstream.resources import Resource

@@ -16,7 +16,9 @@ from natsgame.core.operation import Result
 from natsgame.core.runtime import check_handler
 from natsgame.core.timers import Signal
 from natsgame.errors import ErrorCode, NatsError
-from natsgame.jetstream.api import Api, Job, Turns
+from natsgame.jetstream.api import Api
+from natsgame.jetstream.jobs import Job
+from natsgame.jetstream.ordering import Turns
 from natsgame.jetstream.puller import Outcome
 
 ErrorHandler: TypeAlias = Callable[[NatsError], object]

@@ -8,7 +8,7 @@ thread's lock.
 
 from collections import OrderedDict, deque
 from enum import Enum, auto
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import msgspec
 
@@ -72,6 +72,10 @@ class Gate(msgspec.Struct, eq=False, gc=False):
             call._blocked -= 1
             if not call._blocked:
                 admitted.append(call)
+
+
+Turns: TypeAlias = tuple[tuple[Gate, Mode], ...]
+"""The gates that a call must pass, each with its mode."""
 
 
 class KeyGates(dict[bytes, Gate]):

@@ -8,8 +8,8 @@ import msgspec
 from natsgame.core.operation import ignore
 from natsgame.core.subjects import quoted
 from natsgame.errors import ErrorCode, NatsError
-from natsgame.jetstream.api import timeout_error
 from natsgame.jetstream.calls import Call
+from natsgame.jetstream.jobs import timeout_error
 from natsgame.jetstream.reads import StoredReply
 from natsgame.jetstream.refusals import refusal_in
 

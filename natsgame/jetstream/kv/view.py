@@ -8,10 +8,11 @@ from time import perf_counter
 
 from natsgame.core.operation import Operation, ignore
 from natsgame.errors import ErrorCode, NatsError
-from natsgame.jetstream.api import Json, Turns
+from natsgame.jetstream.api import Json
 from natsgame.jetstream.feed import ErrorHandler
 from natsgame.jetstream.kv.entry import Entry
 from natsgame.jetstream.kv.watching import current_entry, key_filter
+from natsgame.jetstream.ordering import Turns
 from natsgame.jetstream.reader import Reader
 from natsgame.jetstream.replaying import ReaderFeed
 from natsgame.jetstream.resources import Resource
