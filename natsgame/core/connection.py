@@ -30,6 +30,7 @@ from natsgame.transport.server_info import ServerInfo
 
 log = logging.getLogger("natsgame.transport")
 
+_MANY = 64
 _SILENT_INTERVALS = 3
 _PATIENCE_WHEN_LEAVING = 1.0
 
@@ -168,12 +169,17 @@ class Connection:
         already = len(game.arrivals)
         self.received_bytes += len(chunk)
         try:
-            self.received_messages += self._framer.feed(chunk)
+            messages = self._framer.feed(chunk)
         except ProtocolError as error:
             self.abort(f"The server sent something that is not NATS: {error}")
         except Exception:  # The rest of the chunk is lost, so the stream cannot be followed further.
             self.abort("natsgame could not read what the server sent.")
             raise
+        else:
+            self.received_messages += messages
+            self.runtime.io.awaits_many_replies = len(self.requests.waiting) >= _MANY
+            if messages >= _MANY // 4:
+                self.outbox.stay_awake()
         finally:
             game.arrived(already)
 

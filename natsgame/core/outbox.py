@@ -18,6 +18,7 @@ from natsgame.transport.link import Link
 # After this many bytes, a burst is written out and a PING is slipped in. The PONGs show that a slow link
 # is alive, which a PING at the far end of a long upload could not.
 _STRETCH = 128 * 1024
+_AWAKE_FOR = 0.002
 _LARGEST_WRITE = 4 * 1024 * 1024
 
 
@@ -119,6 +120,15 @@ class Outbox:
             else:
                 self.is_awake = True
                 io.post(self._woken)
+
+    def stay_awake(self) -> None:
+        """On the I/O thread, in heavy traffic: flush shortly by ourselves, so that nobody has to wake us.
+
+        Ticks write what their handlers send, which leaves the wake-ups with nothing to do.
+        """
+        if not self.is_awake and self.link is not None and self.link.is_shared:
+            self.is_awake = True
+            self._runtime.io.call_later(_AWAKE_FOR, self._woken)
 
     def flush(self) -> None:
         """Write what is queued, as far as the link takes it from this thread."""

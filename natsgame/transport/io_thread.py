@@ -21,6 +21,7 @@ T = TypeVar("T")
 # asyncio fires a timer this much early, which is 16 ms on Windows. Asking for less would spin.
 _CLOCK_STEP = time.get_clock_info("monotonic").resolution
 _GIVE_WAY = 0.003
+_GATHER = 0.0007
 
 
 class _DaemonExecutor(ThreadPoolExecutor):
@@ -52,6 +53,7 @@ class IoThread:
         """To whoever holds the lock: whether that is the I/O thread."""
         self.game_is_catching_up = False
         """Whether a tick is working through a backlog at this moment."""
+        self.awaits_many_replies = False
         # Windows' default loop cannot share a socket with the game thread's direct writes.
         self.loop = asyncio.SelectorEventLoop()
         self.loop.set_default_executor(_DaemonExecutor())
@@ -83,13 +85,16 @@ class IoThread:
                 work, args = posted.popleft(), ()
             self.is_current = False
 
-    def give_way(self) -> None:
-        """From the loop, in a flood: leave the GIL to a tick that is behind, instead of burying it deeper.
+    def give_way(self, *, is_flooded: bool) -> None:
+        """From the loop, after a read: pause where reading on at once would cost more than it gains.
 
-        The pause is short, since replies and pings share the socket. Meanwhile the server does the queuing.
+        The pauses are short, since replies and pings share the socket. Meanwhile the server does the queuing.
         """
-        if self.game_is_catching_up:
-            time.sleep(_GIVE_WAY)
+        if is_flooded:
+            if self.game_is_catching_up:  # Leave it the GIL, instead of burying it deeper.
+                time.sleep(_GIVE_WAY)
+        elif self.awaits_many_replies:  # Taking them in fewer reads saves a tenth to a quarter of the CPU.
+            time.sleep(_GATHER)
 
     def call_later(self, delay: float, work: Callable[[], object]) -> asyncio.TimerHandle:
         """On the I/O thread: `run` `work` after `delay` seconds."""

@@ -32,13 +32,15 @@ class Link(ABC):
 
     def __init__(self, io: IoThread) -> None:
         self._io = io
+        self.is_shared = False
+        """Whether other threads than the I/O thread can write."""
         self._congested = False
         self._reason = ""
 
     @property
     def is_writable(self) -> bool:
         """Whether the calling thread may `write` now, without data piling up in here."""
-        return self._io.is_current and not self._congested
+        return not self._congested and (self.is_shared or self._io.is_current)
 
     @abstractmethod
     def start(self, listener: LinkListener) -> None:
@@ -76,10 +78,6 @@ class TcpLink(Link, asyncio.Protocol):
         self._socket: socket.socket | None = None
         self._unsent = b""
 
-    @property
-    def is_writable(self) -> bool:
-        return not self._congested and (self._io.is_current or self._socket is not None)
-
     def start(self, listener: LinkListener) -> None:
         self._listener = listener
         self._transport.set_protocol(self)
@@ -89,6 +87,7 @@ class TcpLink(Link, asyncio.Protocol):
             # Other threads write to a plain socket themselves, which spares a lone message the wait for
             # the I/O thread. With a limit of 0, `_congested` says exactly when asyncio holds earlier bytes.
             self._socket = self._transport.get_extra_info("socket").dup()
+            self.is_shared = True
             self._transport.set_write_buffer_limits(0)
             self._transport.max_size = _READ_SIZE
 
@@ -118,8 +117,7 @@ class TcpLink(Link, asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._io.run(self._listener.on_data, data)
-        if len(data) > _READ_SIZE // 2:
-            self._io.give_way()
+        self._io.give_way(is_flooded=len(data) > _READ_SIZE // 2)
 
     def pause_writing(self) -> None:
         self._congested = True
@@ -133,7 +131,7 @@ class TcpLink(Link, asyncio.Protocol):
     def _closed(self, error: BaseException | None) -> None:
         if self._socket is not None:
             self._socket.close()
-            self._socket = None
+            self._socket, self.is_shared = None, False
         super()._closed(error)
 
 
