@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from natsgame.core.headers import Headers
     from natsgame.core.message import Message
     from natsgame.core.operation import Callback, Operation, Result
-    from natsgame.core.payload import Payload
+    from natsgame.core.payload import Payload, encode_payload
     from natsgame.core.scope import Handle, Scope
     from natsgame.core.subjects import escape_token, unescape_token
     from natsgame.core.subscription import Subscription
@@ -54,7 +54,7 @@ _HOMES = {
     "core.headers": "Headers",
     "core.message": "Message",
     "core.operation": "Callback Operation Result",
-    "core.payload": "Payload",
+    "core.payload": "Payload encode_payload",
     "core.scope": "Handle Scope",
     "core.subjects": "escape_token unescape_token",
     "core.subscription": "Subscription",
@@ -135,6 +135,7 @@ __all__ = [
     "Subsystem",
     "TlsSettings",
     "View",
+    "encode_payload",
     "escape_token",
     "get_subsystem",
     "parse_duration",

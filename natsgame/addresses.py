@@ -33,7 +33,7 @@ def parse_servers(value: str | Iterable[str]) -> tuple[str, ...]:
         urls += [_full_url(address) for address in addresses if address]
     if not urls:
         raise InvalidParameterError('servers needs at least one address, such as "nats://127.0.0.1:4222".')
-    return tuple(dict.fromkeys(urls))
+    return fields.FrozenList(dict.fromkeys(urls))
 
 
 def public_url(url: str) -> str:

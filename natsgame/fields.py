@@ -16,6 +16,7 @@ from natsgame.errors import InvalidParameterError
 from natsgame.units import format_duration, format_size, parse_duration, parse_size
 
 Given = TypeVar("Given")
+_Item = TypeVar("_Item")
 Kept = TypeVar("Kept")
 Rule: TypeAlias = Callable[[Any, str], Kept]
 
@@ -153,10 +154,23 @@ def file(value: object, what: str) -> Path | None:
     return Path(os.path.expanduser(path)) if path else None
 
 
+class FrozenList(tuple[_Item, ...]):
+    """What a list reads back as. It cannot change, and still equals the list that was given."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 def patterns(value: object, what: str) -> tuple[str, ...]:
     """The rule for subjects that may hold wildcards. One given twice counts once."""
     with located(what):
-        return tuple(dict.fromkeys(check_subject(item, wildcards=True) for item in items(value, "It")))
+        return FrozenList(dict.fromkeys(check_subject(item, wildcards=True) for item in items(value, "It")))
 
 
 def whole_number(lowest: int, highest: int = LARGEST_NUMBER, *, or_else: str = "") -> Rule[int]:

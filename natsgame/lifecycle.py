@@ -87,14 +87,16 @@ class Lifecycle:
     ) -> Operation[ServerInfo]:
         operation = _Connect(self._runtime, self._runtime.game, callback, timeout)
         operation._connection = self._connection
-        if self._ticker.is_closing:
+        if not self._ticker.is_closing:
+            if self._connection.interests.is_draining:
+                self.disconnect("Drained.")
+            self._round += 1
+            self._connection.start(settings)
+        elif not (self._connection.is_wanted and settings == self._connection.settings):
+            # On the connection that there is, a save that begins with `await connect()` may still land.
             operation._fail(operation._error(ErrorCode.NOT_CONNECTED, f"came too late: {_CLOSED}"))
             return operation
-        if self._connection.interests.is_draining:
-            self.disconnect("Drained.")
-        self._round += 1
         self._connects = [*(each for each in self._connects if each._outcome is None), operation]
-        self._connection.start(settings)
         self._finish_connects()
         return operation
 
@@ -200,7 +202,8 @@ class Lifecycle:
     def _can_still_finish(self, horizon: float) -> bool:
         connection = self._connection
         if connection.is_online:
-            return self._runtime.is_busy(horizon)
+            handlers = self._runtime.game.unfinished_handlers
+            return self._runtime.is_busy(horizon) or not all(map(_awaits_drain, list(handlers)))
         is_hopeful = connection.is_wanted and perf_counter() < horizon
         return is_hopeful and (connection.outbox.unsent > 0 or self._runtime.is_busy(horizon))
 
@@ -227,6 +230,12 @@ class Lifecycle:
     def _cancel_late_operations(self) -> None:
         with self._runtime.lock:
             self._cancel_operations(self._runtime.game)
+
+
+def _awaits_drain(operation: Operation[Any] | None) -> bool:
+    while operation is not None and is_game_coroutine(operation):
+        operation = operation._awaited
+    return isinstance(operation, _Drain)
 
 
 def _is_passive(operation: Operation[Any]) -> bool:

@@ -21,6 +21,8 @@ __all__ = ["DeclaredConsumer", "Settings", "login_in", "parse_servers", "public_
 
 Table: TypeAlias = Mapping[str, Any]
 Login: TypeAlias = Credentials | Callable[[], Credentials]
+
+_NONE: tuple[Any, ...] = fields.FrozenList()
 _Seconds: TypeAlias = Field[Duration | str, float]
 _Declared = TypeVar("_Declared", StreamConfig, BucketConfig, "DeclaredConsumer")
 
@@ -76,7 +78,7 @@ def _declared(rule: Rule[_Declared]) -> Rule[tuple[_Declared, ...]]:
             if declared.label in by_label:
                 raise InvalidParameterError(f"{declared.label} is in {what} twice. Keep one of them.")
             by_label[declared.label] = declared
-        return tuple(by_label.values())
+        return fields.FrozenList(by_label.values())
 
     return check
 
@@ -118,7 +120,7 @@ class Settings(Record):
     auto_create: Field[bool, bool] = Field(fields.flag, True)
     request_timeout: _Seconds = Field(fields.duration(0.001), 5.0)
     tick_budget: _Seconds = Field(fields.duration(0), 0.002)
-    auto_subscribe: Field[str | Iterable[str], tuple[str, ...]] = Field(fields.patterns, ())
+    auto_subscribe: Field[str | Iterable[str], tuple[str, ...]] = Field(fields.patterns, _NONE)
     inbox_prefix: Field[str, str] = Field(lambda value, what: check_subject(value, what=what), "_INBOX")
     connect_timeout: _Seconds = Field(fields.duration(0.001), 5.0)
     ping_interval: _Seconds = Field(fields.duration(0.001), 2.0)
@@ -130,13 +132,15 @@ class Settings(Record):
         show=lambda login: "<function>" if callable(login) else repr(login),
     )
     tls: Field[TlsSettings | Table | None, TlsSettings | None] = Field(partial(_unless_empty, TlsSettings))
-    streams: Field[Iterable[StreamConfig | Table], tuple[StreamConfig, ...]] = Field(_declared(_stream), ())
+    streams: Field[Iterable[StreamConfig | Table], tuple[StreamConfig, ...]] = Field(
+        _declared(_stream), _NONE
+    )
     buckets: Field[Iterable[BucketConfig | Table], tuple[BucketConfig, ...]] = Field(
-        _declared(partial(fields.record, BucketConfig)), ()
+        _declared(partial(fields.record, BucketConfig)), _NONE
     )
     consumers: Field[
         Iterable[DeclaredConsumer | tuple[str, ConsumerConfig] | Table], tuple[DeclaredConsumer, ...]
-    ] = Field(_declared(_consumer), ())
+    ] = Field(_declared(_consumer), _NONE)
     lobby: Field[Table, Table] = field(
         default=Field(_read_only, MappingProxyType({}), show=lambda table: f"<{', '.join(map(str, table))}>"),
         hash=False,

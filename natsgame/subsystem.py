@@ -3,6 +3,7 @@
 import atexit
 import inspect
 import math
+import os
 import threading
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Self, TypeVar
@@ -15,13 +16,13 @@ from natsgame.core.frames import Perishable, publish_frame, subjects
 from natsgame.core.headers import HeadersLike, header_block, header_lines
 from natsgame.core.message import Message
 from natsgame.core.operation import Callback, Operation
-from natsgame.core.payload import Payload, encode
+from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.requests import Flush, MessageRequest
 from natsgame.core.runtime import Runtime, check_count, check_handler
 from natsgame.core.scope import Handle, Scope
 from natsgame.core.subjects import check_subject, check_word, quoted
 from natsgame.core.subscription import Subscription, Subscriptions
-from natsgame.core.task import Task
+from natsgame.core.task import LastingTask, Task
 from natsgame.core.ticker import Ticker
 from natsgame.core.timers import Promise, Repeater, Sleep
 from natsgame.errors import InvalidParameterError, NatsError
@@ -148,7 +149,7 @@ class Subsystem(EventSource):
         connection = self._connection
         with self._runtime.lock:
             # Earlier overrides stay, unless they led nowhere.
-            base = connection.settings if connection.is_wanted or connection.server else self.settings
+            base = connection.settings if connection.is_wanted else connection.proven_settings
             settings = base.replace(**overrides) if overrides else base
             return self._lifecycle.connect(settings, callback, self._runtime.timeout(timeout))
 
@@ -213,7 +214,7 @@ class Subsystem(EventSource):
         """
         address = subjects[subject] if type(subject) is str else check_subject(subject).encode()
         if type(data) is not bytes:
-            data = encode(data)
+            data = encode_payload(data)
         outbox = self._outbox
         if headers is None and reply is None and hold:
             # `publish_frame` and `Outbox.put` in line: the two calls would cost a third of a publish.
@@ -239,7 +240,7 @@ class Subsystem(EventSource):
 
     def publish_every(self, interval: Duration, subject: str, data: Payload = b"") -> Handle:
         """A heartbeat: publish now and at each `interval` while connected, even when nothing ticks."""
-        period, payload = _interval(interval), encode(data)
+        period, payload = _interval(interval), encode_payload(data)
         check_subject(subject)
 
         def beat() -> None:
@@ -296,7 +297,7 @@ class Subsystem(EventSource):
         address = subjects[subject] if type(subject) is str else check_subject(subject).encode()
         if callable(data):
             return self.request(subject, b"", data, headers=headers, timeout=timeout)
-        payload = data if type(data) is bytes else encode(data)
+        payload = data if type(data) is bytes else encode_payload(data)
         block = b"" if headers is None else header_block(header_lines(headers))
         limit = runtime.default_timeout if timeout is None else runtime.timeout(timeout)
         with runtime.lock:
@@ -373,11 +374,13 @@ class Subsystem(EventSource):
         callback: Callback[T] | None = None,
         *,
         timeout: Duration | None = None,
+        outlives_scope: bool = False,
     ) -> Operation[T]:
         """Run `async def` code in ticks, where it can `await` operations. There is no default timeout.
 
         A `NatsError` that it raises is its result; any other exception is logged and is `HANDLER_FAILED`.
-        Cancelling it cancels what it awaits, and its `finally` blocks run in the next tick.
+        Cancelling it cancels what it awaits, and its `finally` blocks run in the next tick. A closing
+        scope stops it, unless it `outlives_scope`, as a save of several steps should.
         """
         if not inspect.iscoroutine(coroutine):
             raise InvalidParameterError(
@@ -385,7 +388,8 @@ class Subsystem(EventSource):
             )
         runtime, name = self._runtime, f"{coroutine.__qualname__}()"
         with runtime.lock:
-            task = Task(runtime, runtime.game, callback, _unlimited(timeout), coroutine, runtime.game, name)
+            kind: type[Task[T]] = LastingTask if outlives_scope else Task
+            task = kind(runtime, runtime.game, callback, _unlimited(timeout), coroutine, runtime.game, name)
             task._start()
         return task
 
@@ -430,6 +434,15 @@ def _interval(interval: Duration) -> float:
 
 _default: Subsystem | None = None
 _default_lock = threading.Lock()
+
+
+def _forget_default() -> None:
+    global _default, _default_lock
+    _default, _default_lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):  # A forked child has its parent's objects, but not the I/O thread.
+    os.register_at_fork(after_in_child=_forget_default)
 
 
 def get_subsystem() -> Subsystem:

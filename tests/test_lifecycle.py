@@ -9,7 +9,7 @@ import weakref
 
 import pytest
 
-from natsgame import BucketConfig, ErrorCode, Settings, Subsystem
+from natsgame import BucketConfig, Credentials, ErrorCode, Settings, Subsystem
 from natsgame.devtools import BadNetwork, LocalServer
 from tests.core.helpers import (
     Events,
@@ -321,3 +321,86 @@ def test_exit_while_offline_says_what_was_lost_without_a_traceback(nats_server, 
     assert "slot" in game.stderr
     assert "Traceback" not in game.stderr
     assert "Warning" not in game.stderr
+
+
+@pytest.mark.parametrize("wait", ["sleep", "promise"])
+def test_drain_waits_for_a_handler_however_it_waits(make_subsystem, pump, wait):
+    nats = connected(make_subsystem())
+    steps, go_on = [], nats.promise()
+
+    async def handler(message):
+        steps.append("begun")
+        await (nats.sleep(1.2) if wait == "sleep" else go_on)
+        steps.append(nats.publish("done"))
+
+    nats.subscribe("job", handler)
+    nats.publish("job")
+    pump(lambda: steps)
+    draining = nats.drain(timeout=30)
+    assert not nats.run(lambda: draining.done, 0.1)
+    go_on.succeed(None)
+    nats.wait(draining)
+    assert steps == ["begun", True]
+
+
+def test_a_handler_may_await_the_drain(make_subsystem, pump):
+    nats = connected(make_subsystem())
+    drained = []
+
+    async def handler(message):
+        drained.append(await nats.drain(timeout=30))
+
+    nats.subscribe("quit", handler)
+    nats.publish("quit")
+    assert pump(lambda: drained, timeout=10) == [None]
+
+
+def test_a_save_that_begins_with_connect_lands_on_close(make_subsystem):
+    nats = connected(make_subsystem(buckets=[BucketConfig(name="SAVES")]))
+
+    async def save():
+        await nats.connect()
+        await nats.jetstream.kv.bucket("SAVES").put("ada", "level 3")
+
+    nats.spawn(save())
+    nats.close()
+    reader = connected(make_subsystem())
+    assert reader.wait(reader.jetstream.kv.bucket("SAVES").get("ada")).text == "level 3"
+
+
+def test_a_coroutine_that_outlives_its_scope_loses_only_its_callback(make_subsystem):
+    nats = connected(make_subsystem())
+    results = []
+
+    async def save():
+        await nats.flush()
+        return "saved"
+
+    with nats.scope() as scene:
+        saving = scene.add(nats.spawn(save(), results.append, outlives_scope=True))
+    assert (nats.wait(saving), results) == ("saved", [])
+
+
+def test_connect_goes_back_to_the_last_login_that_worked(make_subsystem):
+    with LocalServer(config="authorization { token: right }") as server:
+        nats = make_subsystem(servers=[server.url])
+        nats.wait(nats.connect(credentials=Credentials(token="right")))
+        refused = failure(nats, nats.connect(credentials=Credentials(token="wrong")))
+        assert refused.code is ErrorCode.AUTHENTICATION_FAILED
+        assert_round_trip(connected(nats))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_a_subsystem_of_its_own(tmp_path, nats_server):
+    game = """
+        import os, sys, warnings
+        import natsgame
+        warnings.simplefilter("ignore", DeprecationWarning)
+        parent = natsgame.get_subsystem()
+        if not os.fork():
+            nats = natsgame.get_subsystem()
+            nats.wait(nats.connect(servers=sys.argv[1]))
+            os._exit(nats is parent)
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(tmp_path, game, nats_server.url).returncode == 0

@@ -107,3 +107,14 @@ def test_settings_cannot_be_changed_but_can_be_copied():
 def test_no_secret_is_shown(keys):
     assert next(iter(keys)) in repr(Settings(**keys))
     assert "hunter2" not in repr(Settings(**keys))
+
+
+def test_a_list_reads_back_equal_to_what_was_given():
+    stream = StreamConfig(name="S", subjects=["a.>", "b"])
+    settings = Settings(servers=["nats://127.0.0.1:4222"], streams=[stream], auto_subscribe=["news"])
+    assert settings.servers == ["nats://127.0.0.1:4222"]
+    assert settings.streams == [stream]
+    assert settings.auto_subscribe == ["news"]
+    assert settings.buckets == []
+    assert stream.subjects == StreamConfig.from_server(stream.for_creation()).subjects == ["a.>", "b"]
+    assert stream.subjects != ["a.>"]

@@ -51,6 +51,8 @@ class Connection:
         self.runtime = runtime
         self.settings = settings
         """With the overrides of the last `connect`."""
+        self.proven_settings = settings
+        """The last ones that led to a connection."""
         self.outbox = Outbox(runtime, settings.max_buffer)
         self.interests = Interests(self.outbox)
         self.requests = Requests(runtime, self.outbox, self.why_offline)
@@ -128,6 +130,7 @@ class Connection:
     # What the dialer reports
 
     def on_greeted(self, greeting: Greeting) -> None:
+        self.proven_settings = self.settings
         self.reconnects += self.state is ConnectionState.RECONNECTING
         self.server = ServerInfo.parse(greeting.info, url=greeting.url, tls=greeting.encrypted)
         self.rtt, self.last_error = greeting.rtt, None
@@ -177,7 +180,9 @@ class Connection:
             raise
         else:
             self.received_messages += messages
-            self.runtime.io.awaits_many_replies = len(self.requests.waiting) >= _MANY
+            self.runtime.io.awaits_many_replies = (
+                len(self.requests.waiting) - self.requests.long_polls >= _MANY
+            )
             if messages >= _MANY // 4:
                 self.outbox.stay_awake()
         finally:

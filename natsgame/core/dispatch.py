@@ -16,7 +16,7 @@ from time import perf_counter
 from types import CoroutineType
 from typing import Any, Protocol
 
-from natsgame.core.operation import Callback, Result, ignore
+from natsgame.core.operation import Callback, Operation, Result, ignore
 
 _MOST_ARRIVALS = 32_768
 
@@ -67,10 +67,12 @@ class Dispatcher:
     def __init__(
         self,
         lock: threading.RLock,
-        on_returned: Callable[[object, str, Callback[Any]], object],
+        on_returned: Callable[[object, str, Callback[Any]], Any],
         on_raised: Callable[[Exception, str], None],
     ) -> None:
         self.arrivals: list[Lane] = []
+        self.unfinished_handlers: set[Operation[Any]] = set()
+        """The `async` handlers of messages that have begun, and that a drain waits for."""
         self._lock = lock
         self._on_returned = on_returned
         self._on_raised = on_raised
@@ -128,13 +130,16 @@ class Dispatcher:
         """In a tick: run the coroutine that `lane`'s handler returned, and `then` give its result."""
 
         def finished(result: Result[Any]) -> None:
+            self.unfinished_handlers.discard(task)
             lane.unfinished -= 1
             if lane.items is not lane.waiting:
                 lane.items = lane.waiting
                 self.back_up([lane])
             then(result)
 
-        self._on_returned(coroutine, lane.name, finished)
+        task = self._on_returned(coroutine, lane.name, finished)
+        if lane is not self._calls_lane:
+            self.unfinished_handlers.add(task)
         lane.unfinished += 1
         if lane.unfinished >= lane.max_unfinished:
             lane.items = _NOTHING

@@ -3,13 +3,14 @@
 `put` and the fast path of `Subsystem.publish` append without the I/O thread's lock, which guards the rest.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 from natsgame.core.frames import PING, Perishable, describe_publish, publish_frame
 from natsgame.core.headers import HeadersLike, header_block, header_lines
-from natsgame.core.payload import Payload, encode
+from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.runtime import Runtime
 from natsgame.core.subjects import is_publishable, quoted
 from natsgame.errors import ErrorCode, NatsError
@@ -19,6 +20,7 @@ from natsgame.transport.link import Link
 # is alive, which a PING at the far end of a long upload could not.
 _STRETCH = 128 * 1024
 _AWAKE_FOR = 0.002
+_HAS_FINE_TIMERS = sys.platform != "win32"  # There, 2 ms would be 16.
 _LARGEST_WRITE = 4 * 1024 * 1024
 
 
@@ -87,7 +89,7 @@ class Outbox:
         return False
 
     def respond(self, reply: str | None, data: Payload, headers: HeadersLike | None) -> bool:
-        payload = data if type(data) is bytes else encode(data)
+        payload = data if type(data) is bytes else encode_payload(data)
         block = b"" if headers is None else header_block(header_lines(headers))
         # A bad reply subject is the peer's mistake, so it must not raise in our game.
         return (
@@ -126,7 +128,7 @@ class Outbox:
 
         Ticks write what their handlers send, which leaves the wake-ups with nothing to do.
         """
-        if not self.is_awake and self.link is not None and self.link.is_shared:
+        if _HAS_FINE_TIMERS and not self.is_awake and self.link is not None and self.link.is_shared:
             self.is_awake = True
             self._runtime.io.call_later(_AWAKE_FOR, self._woken)
 

@@ -25,8 +25,8 @@ _pack = msgspec.msgpack.Encoder().encode
 _MAP_OR_ARRAY = frozenset(bytes([first]) for first in [*range(0x80, 0xA0), *range(0xDC, 0xE0)])
 
 
-def encode(data: Payload) -> bytes:
-    """The bytes that stand for `data` on the wire."""
+def encode_payload(data: Payload) -> bytes:
+    """The bytes that `publish` would send for `data`: encode once what goes to many subjects."""
     try:
         if isinstance(data, str):
             return data.encode()

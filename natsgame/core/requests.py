@@ -129,6 +129,8 @@ class Requests:
         self.why_offline = why_offline
         self.waiting: dict[bytes, Request[Any]] = {}
         self.flushes: dict[Request[Any], None] = {}
+        self.long_polls = 0
+        """How many of those waiting expect no prompt reply."""
         self.serial = 0
         self.inbox = b""
         self.inbox_denied = False

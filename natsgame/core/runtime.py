@@ -56,10 +56,10 @@ class Runtime:
             return None
         return None if self.follow(returned, name) else returned
 
-    def follow(self, returned: object, name: str, then: Callback[Any] | None = None) -> bool:
+    def follow(self, returned: object, name: str, then: Callback[Any] | None = None) -> Task[Any] | None:
         """In a tick: if a handler `returned` a coroutine, run it, and `then` give its result."""
         if not inspect.iscoroutine(returned):
-            return False
+            return None
         from_on_error = self._announcing
 
         def ended(result: Result[Any]) -> None:
@@ -73,7 +73,7 @@ class Runtime:
         with self.lock:
             task = Task(self, self.game, ended, math.inf, returned, self.game, name)
         task._step()
-        return True
+        return task
 
     def blame(self, exception: Exception, name: str) -> NatsError:
         """Log an exception from game code with its traceback, and wrap it for `on_error`."""

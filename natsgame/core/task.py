@@ -163,6 +163,14 @@ class Task(Operation[T]):
         return not is_game_coroutine(self) and self._side is self._runtime.game
 
 
+class LastingTask(Task[T]):
+    """A coroutine that stands for one operation, so that a closing scope takes only its callback."""
+
+    __slots__ = ()
+
+    _disown = Operation._disown
+
+
 def is_game_coroutine(operation: Operation[Any]) -> TypeGuard[Task[Any]]:
     """Whether `operation` runs the game's code, and not ours."""
     return isinstance(operation, Task) and operation._runs_on is operation._runtime.game

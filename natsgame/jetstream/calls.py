@@ -175,7 +175,7 @@ class Call(Request[T]):
         self._gates = (gate, line.key_gates.enter(key, self, key_mode)) if key else (gate,)
         if not self._blocked:
             self._send()
-        elif len(gate.waiting or ()) > MAX_WAITING:
+        elif any(len(each.waiting or ()) > MAX_WAITING for each in self._gates):
             self._refuse(ErrorCode.LIMIT_EXCEEDED, f"was not sent: {MAX_WAITING:,} others are waiting.")
         elif not line.api.is_available:
             self._give_up()

@@ -11,7 +11,7 @@ from natsgame.core.headers import Headers, parse_status
 from natsgame.core.interests import Interest
 from natsgame.core.operation import Callback, Result
 from natsgame.core.timers import Repeater, Signal
-from natsgame.errors import InvalidParameterError
+from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 from natsgame.jetstream.api import RETRY_PAUSE, Api, Json
 from natsgame.jetstream.feed import LONG_POLL, MAX_BATCH, ErrorHandler, Feed
 from natsgame.jetstream.jobs import Job
@@ -160,8 +160,7 @@ class Consuming(Feed):
                 return
 
     def _receive(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
-        self._waiting.append(delivered_message(self._api, subject, reply, headers, payload))
-        self._arrivals.append(self._lane)
+        self._offer(delivered_message(self._api, subject, reply, headers, payload))
 
     def _receive_pushed(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
         if reply.startswith(ACK_PREFIX):
@@ -199,10 +198,12 @@ class Consuming(Feed):
         self._stop_receiving()  # First, or what is handed back would come straight here again.
         if not hand_back:
             return
-        if self._keeper is None and not self._is_cancelled:  # Without acknowledgements, nothing can go back.
+        if self._keeper is None:  # Without acknowledgements, nothing can go back.
+            if self._is_cancelled and (lost := len(self._held())):
+                problem = f"{self._action} ended with {lost:,} messages, which need no ack and so are lost."
+                self._runtime.report(NatsError(ErrorCode.CANCELLED, problem, details={"dropped": lost}))
             return
-        if self._keeper is not None:
-            self._keeper.cancel()
+        self._keeper.cancel()
         while self._waiting:
             try:
                 item = self._waiting.popleft()

@@ -27,7 +27,7 @@ class JetStream(EventSource):
     """The four managers: `streams`, `publisher`, `consumers` and `kv`.
 
     A call made before JetStream is ready waits for it, up to its timeout. Calls that depend on each other
-    take effect in the order made. Only a read that takes over a second lets later calls go ahead of it.
+    take effect in the order made. A read or a publish that takes over a second lets later calls go ahead.
     """
 
     def __init__(self, subsystem: Host, connection: Connection) -> None:

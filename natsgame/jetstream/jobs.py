@@ -4,6 +4,7 @@ from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from natsgame.core.operation import Callback, Operation, Side
+from natsgame.core.requests import MAX_WAITING
 from natsgame.core.task import Task, is_game_coroutine
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.ordering import READ, Gate, Turns
@@ -49,6 +50,10 @@ class Job(Task[T]):
             self._abandon(error)
         elif not self._blocked:
             self._begin()
+        elif any(len(gate.waiting or ()) > MAX_WAITING for gate in self._gates):
+            self._abandon(
+                self._error(ErrorCode.LIMIT_EXCEEDED, f"was not sent: {MAX_WAITING:,} others are waiting.")
+            )
         return self
 
     def make_way(self, _: object = None) -> None:

@@ -3,7 +3,7 @@
 from natsgame.core.frames import subjects
 from natsgame.core.headers import HeadersLike, header_block, header_lines
 from natsgame.core.operation import Callback, Operation
-from natsgame.core.payload import Payload, encode
+from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.runtime import check_count
 from natsgame.core.subjects import check_name, check_subject, quoted
 from natsgame.errors import InvalidParameterError
@@ -36,7 +36,7 @@ class Publisher(Manager):
         `CONFLICT` if something `expected_` is not so.
         """
         address = subjects[subject] if type(subject) is str else check_subject(subject).encode()
-        payload = data if type(data) is bytes else encode(data)
+        payload = data if type(data) is bytes else encode_payload(data)
         lines = b"" if headers is None else header_lines(headers)
         if msg_id is not None:
             if not isinstance(msg_id, str) or not msg_id.strip():

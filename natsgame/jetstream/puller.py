@@ -119,6 +119,7 @@ class _Pull(Request[Outcome]):
         self._quiet_for = quiet_for + api.patience / 2
         super().__init__(api.requests, api.runtime.io, None, self._quiet_for, subject, b"", body)
         self._puller = puller
+        self._requests.long_polls += 1
         self._heard = self._puller.received
 
     def _on_reply(self, headers: bytes, payload: bytes) -> None:
@@ -157,4 +158,5 @@ class _Pull(Request[Outcome]):
             self._set_deadline(self._quiet_for)
 
     def _release(self) -> None:
+        self._requests.long_polls -= 1
         self._requests.forget(self)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from natsgame import ErrorCode, InvalidParameterError, Message, NatsError
-from natsgame.core.payload import encode
+from natsgame.core.payload import encode_payload
 from tests.core.helpers import connected
 from tests.core.test_framer import seeded
 
@@ -33,7 +33,7 @@ class Tree:
 
 
 def received(data):
-    return Message(encode(data), "moves")
+    return Message(encode_payload(data), "moves")
 
 
 def refusal(read):
@@ -84,7 +84,7 @@ values = st.recursive(
 @seeded
 @given(values)
 def test_containers_are_plain_messagepack_and_round_trip(value):
-    assert encode([value]) == msgpack.packb([value])
+    assert encode_payload([value]) == msgpack.packb([value])
     assert received([value]).unpack() == [value]
 
 
@@ -93,7 +93,7 @@ def test_what_cannot_be_sent_is_refused():
     endless.append(endless)
     for data in [5, None, True, {1}, Move, object(), [object()], [2**64], "\ud800", ["\ud800"], endless]:
         with pytest.raises(InvalidParameterError):
-            encode(data)
+            encode_payload(data)
 
 
 def test_unknown_fields_are_ignored_and_a_wrong_one_is_named():
@@ -143,7 +143,7 @@ def test_a_deep_value_of_the_right_type_is_read_or_refused():
 @seeded
 @given(st.binary(max_size=3), st.integers(0, 40))
 def test_a_damaged_payload_raises_nothing_else(damage, place):
-    data = encode(Move(1.5, path=[(1, 2)], bag={7: b"key"}))
+    data = encode_payload(Move(1.5, path=[(1, 2)], bag={7: b"key"}))
     message = received(data[:place] + damage + data[place + 1 :])
     for read in [lambda: message.text, message.json, message.unpack, lambda: message.unpack(Move)]:
         try:

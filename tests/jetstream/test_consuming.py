@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from natsgame import ErrorCode
+from natsgame import ConsumerConfig, ErrorCode
 from tests.jetstream.helpers import (
     add_consumer,
     after,
@@ -17,6 +17,7 @@ from tests.jetstream.helpers import (
     raw_api,
     wait_all,
 )
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("stream")
 
@@ -303,3 +304,15 @@ def test_an_idle_consumer_stays_quiet_and_awake(nats, pump):
     assert nats.stats.messages_out - sent <= 3
     fill(nats, 1)
     pump(lambda: worker.messages, 1)
+
+
+def test_messages_that_need_no_ack_are_counted_if_cancel_loses_them(nats, js, stream):
+    errors = []
+    nats.push_handlers(on_error=lambda error: errors.append(error))
+    nats.wait(js.consumers.create("S", ConsumerConfig(name="once", ack_policy="none")))
+    nats.wait(js.publisher.publish("s.a", "job"))
+    feed = js.consumers.consume("S", "once", print)
+    wait_for(lambda: feed.pending)
+    feed.cancel()
+    assert nats.run(lambda: errors, 5)
+    assert errors[0].details == {"dropped": 1}

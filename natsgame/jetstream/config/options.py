@@ -211,7 +211,7 @@ class Subjects(Option[Iterable[str], tuple[str, ...]]):
         json[self.key] = list(value)
 
     def read(self, json: Mapping[str, Any]) -> Any:
-        return tuple(super().read(json))
+        return fields.FrozenList(super().read(json))
 
     def holds(self, found: Any) -> bool:
         return bool(found)

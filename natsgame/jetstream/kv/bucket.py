@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from natsgame.core.frames import SubjectCache
 from natsgame.core.headers import header_block
 from natsgame.core.operation import Callback, Operation
-from natsgame.core.payload import Payload, encode
+from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.runtime import check_count, check_handler
 from natsgame.core.subjects import check_key, quoted
 from natsgame.jetstream.calls import Lines
@@ -52,7 +52,7 @@ class Bucket:
     ) -> Operation[int]:
         """Set a key, whatever it held. Gives the new revision."""
         runtime, subject = self._runtime, self._subject(key)
-        payload = data if type(data) is bytes else encode(data)
+        payload = data if type(data) is bytes else encode_payload(data)
         limit = runtime.default_timeout if timeout is None else runtime.timeout(timeout)
         with runtime.lock:
             return Put(self._line, runtime.game, callback, limit, subject, b"", payload).submit(subject)
@@ -66,7 +66,7 @@ class Bucket:
         timeout: Duration | None = None,
     ) -> Operation[int]:
         """Set a key that has no value, or fail with `CONFLICT`. Gives the new revision."""
-        payload = encode(data)
+        payload = encode_payload(data)
         return self._alone("Creating", key, lambda steps: steps.create(payload), callback, timeout)
 
     def update(
@@ -79,7 +79,7 @@ class Bucket:
         timeout: Duration | None = None,
     ) -> Operation[int]:
         """Set a key that is still at `revision`, or fail with `CONFLICT`. Gives the new revision."""
-        runtime, subject, payload = self._runtime, self._subject(key), encode(data)
+        runtime, subject, payload = self._runtime, self._subject(key), encode_payload(data)
         headers = header_block(only_after(check_count(revision, "revision", least=0)))
         with runtime.lock:
             put = Put(self._line, runtime.game, callback, runtime.timeout(timeout), subject, headers, payload)

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from natsgame.core.headers import header_block
 from natsgame.core.operation import Operation
-from natsgame.core.payload import Payload, encode
+from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.subjects import quoted
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.api import Json
@@ -178,4 +178,4 @@ class KeySteps:
 
 async def _apply(change: Change, entry: Entry | None) -> bytes:
     value = change(entry)
-    return encode(await value if inspect.isawaitable(value) else value)
+    return encode_payload(await value if inspect.isawaitable(value) else value)
