@@ -3,7 +3,7 @@
 from natsgame import Credentials, Settings, Subsystem
 from natsgame.cli.client import connected, has_login
 from natsgame.lobby import files, protocol, subjects
-from natsgame.lobby.client.link import Link
+from natsgame.lobby.client.link import ServiceLink
 
 
 class Guest:
@@ -26,5 +26,5 @@ class Guest:
         """Log in and ask the lobby service for its rooms. Raises why it gave none."""
         question = protocol.ListRooms({}, joinable=False, digest=0)
         with connected(self.settings(settings)) as nats:
-            asking = Link(nats, self._id).look(question, protocol.Listing, settings.request_timeout)
+            asking = ServiceLink(nats, self._id).look(question, protocol.Listing, settings.request_timeout)
             nats.wait(nats.spawn(asking))

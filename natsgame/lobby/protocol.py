@@ -72,7 +72,7 @@ class ListRooms(Tagged, frozen=True):
 
 
 class Say(Tagged, frozen=True):
-    """A line of chat, from one who has seen the rooms up to `revision`. Answered with `Line`."""
+    """A line of chat, from one who has seen the rooms up to `revision`. Answered with `NumberedLine`."""
 
     channel: str
     name: str
@@ -195,7 +195,7 @@ class Welcome(Struct, frozen=True):
     revision: int
 
 
-class Line(Tagged, frozen=True, array_like=True, gc=False):
+class NumberedLine(Tagged, tag="line", frozen=True, array_like=True, gc=False):
     """A line of chat. `previous` is the sequence of the one before it in its channel, which shows a gap."""
 
     channel: str
@@ -210,7 +210,7 @@ class Line(Tagged, frozen=True, array_like=True, gc=False):
 class Page(Struct, frozen=True):
     """The next lines of one channel."""
 
-    lines: list[Line]
+    lines: list[NumberedLine]
     more: bool
 
 
@@ -253,4 +253,4 @@ class Resync(Tagged, frozen=True, array_like=True):
     """Tells everyone that a service was interrupted, and may have left notices unsent."""
 
 
-Notice = Line | Changed | Removed | Resync
+Notice = NumberedLine | Changed | Removed | Resync

@@ -30,7 +30,7 @@ async def _in_time(nats: Subsystem, promise: Promise[None]) -> None:
         ) from None
 
 
-class Turns:
+class KeyedLock:
     """A first-come lock for each key."""
 
     def __init__(self, nats: Subsystem) -> None:

@@ -117,7 +117,7 @@ def test_a_player_ignores_what_is_not_a_notice(world, how_many):
     hosts, guests = world.room_of(ada, bob)
     errors, heard = record(ada.nats, "on_error"), lines_of(hosts)
     notices = [
-        protocol.Line("room.other", 1, 0, 0.0, bob.player.id, "Bob", "hello"),
+        protocol.NumberedLine("room.other", 1, 0, 0.0, bob.player.id, "Bob", "hello"),
         protocol.Changed(hosts._state),
         protocol.Removed("other", 1, "kicked"),
     ]

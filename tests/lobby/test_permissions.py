@@ -129,7 +129,7 @@ def speak_as_another(scene):
 
 @guarded_by(permissions)
 def speak_as_the_service(scene):
-    line = protocol.Line(scene.channel, 1, 0, 0, scene.bob.player.id, "Bob", "forged")
+    line = protocol.NumberedLine(scene.channel, 1, 0, 0, scene.bob.player.id, "Bob", "forged")
     for subject in (subjects.notices(scene.ada.player.id), subjects.EVERYONE):
         scene.eve.publish(subject, protocol.encode(line))
     scene.eve.sync()

@@ -1,8 +1,10 @@
+import time
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
-from natsgame import ErrorCode
+from natsgame import ErrorCode, InvalidParameterError
 from natsgame.lobby import subjects
 from tests.lobby.world import record
 from tests.support.waiting import wait_for
@@ -99,3 +101,52 @@ def test_a_flooding_member_is_unsubscribed_and_the_rest_are_heard(world, latest_
     honest.send("move", Move(7))
     world.until(lambda: ("Cy", 7) in moves)
     assert ada.nats.stats.messages_in - before < 100
+
+
+def test_a_bad_payload_raises_with_nobody_to_send_it_to(world):
+    (room,) = world.room_of(world.player("Ada"))
+    for to in (None, "b" * 20):
+        with pytest.raises(InvalidParameterError, match="A payload is"):
+            room.send("move", 5, to=to)
+
+
+def deliver_unticked(sender, client, payloads):
+    """Return once `payloads` wait for `client`'s next tick."""
+    goal = client.nats.stats.messages_in + len(payloads)
+    for payload in payloads:
+        assert sender.room.send("move", payload)
+    sender.nats.wait(sender.nats.flush())
+    wait_for(lambda: client.nats.stats.messages_in >= goal)
+
+
+def test_an_async_handler_does_not_start_after_cancel(world):
+    ada, bob, started = world.player("Ada"), world.player("Bob"), []
+    hosts, _ = world.room_of(ada, bob)
+
+    async def on_move(player, message):
+        started.append(message.unpack(Move).x)
+        receiver.cancel()
+
+    receiver = hosts.receive("move", on_move)
+    world.wait(ada.nats.flush())
+    deliver_unticked(bob, ada, [Move(x) for x in range(20)])
+    world.until(lambda: started)
+    world.wait(ada.nats.flush())
+    assert started == [0]
+
+
+@pytest.mark.parametrize("stalled", [True, False], ids=["receiver stalled", "sender was silent"])
+def test_only_a_stall_earns_more_than_a_burst(world, monkeypatch, stalled):
+    ada, bob, heard = world.player("Ada"), world.player("Bob"), []
+    hosts, _ = world.room_of(ada, bob)
+    errors = record(ada.nats, "on_error")
+    hosts.receive("move", lambda player, message: heard.append(player))
+    world.wait(ada.nats.flush())
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 30)
+    monkeypatch.setattr("natsgame.lobby.client.traffic.time", later)
+    if not stalled:
+        world.wait(ada.nats.sleep(1.5))  # Long enough for a round of chores.
+    for _ in range(30):
+        deliver_unticked(bob, ada, [bytes(8192)] * 60)
+    world.until(lambda: errors or len(heard) == 1800)
+    assert [error.code for _, error in errors] == ([] if stalled else [ErrorCode.LIMIT_EXCEEDED])

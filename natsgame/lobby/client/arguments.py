@@ -1,6 +1,7 @@
 """Checks of what the game passes in. A wrong type is a mistake in the code, and raises at once."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -45,6 +46,16 @@ def player_id(value: object) -> str:
     if not subjects.is_player_id(found):
         raise InvalidParameterError(f"{found[:40]!r} is not a player's id. Pass player.id, not their name.")
     return found
+
+
+def subject(value: object) -> str:
+    """A subject to call. A wildcard belongs only in the pattern that allows it."""
+    given = typed(value, str, "subject")
+    if not all(re.fullmatch(r"[^\s*>]+", token) for token in given.split(".")):
+        raise InvalidParameterError(
+            f'The subject {given[:70]!r} has a space, a wildcard or an empty token. Try "save.{{player}}".'
+        )
+    return given
 
 
 def capacity(value: object) -> int | None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from natsgame.lobby import protocol
-from natsgame.lobby.client.link import Link
+from natsgame.lobby.client.link import ServiceLink
 from natsgame.lobby.records import RoomListing
 from natsgame.lobby.state import Properties
 
@@ -18,7 +18,7 @@ _INTEREST_LASTS = 5.0
 class Browser:
     """The list, its filter, and whether it is worth refreshing."""
 
-    def __init__(self, link: Link, on_changed: Callable[[], object]) -> None:
+    def __init__(self, link: ServiceLink, on_changed: Callable[[], object]) -> None:
         self._link = link
         self._on_changed = on_changed
         self._rooms: list[RoomListing] = []

@@ -17,6 +17,8 @@ from natsgame import (
     Operation,
     Payload,
     Subsystem,
+    encode_payload,
+    parse_duration,
 )
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.client import arguments
@@ -125,7 +127,7 @@ class LobbyClient(EventSource):
         return self._session.link.run(self._session.connect, callback, timeout)
 
     def close(self) -> None:
-        """Once started operations have ended, stop and free the profile. A seat is kept, as after a crash."""
+        """Free the profile, and stop once started operations have ended. A seat is kept, as after a crash."""
         if not self._closed:
             self._closed = True
             _taken.discard(self._session.nats)
@@ -209,7 +211,7 @@ class LobbyClient(EventSource):
     def request(
         self,
         subject: str,
-        data: Payload = b"",
+        data: Payload | Callback[Message] = b"",
         callback: Callback[Message] | None = None,
         *,
         timeout: Duration | None = None,
@@ -218,11 +220,21 @@ class LobbyClient(EventSource):
 
         `{player}` becomes this player's id. Unlike the lobby's commands, it is sent only once.
         """
-        nats = self._session.nats
-        filled_in = subjects.fill_in(arguments.typed(subject, str, "subject"), self.player.id)
-        if self._session.link.welcomed and not self.limits.lets_call(self.player.id, filled_in):
-            return nats.spawn(_not_a_player_subject(subject), callback)
-        return nats.spawn(_unless_refused(nats.request(filled_in, data, timeout=timeout)), callback)
+        if callable(data):
+            return self.request(subject, b"", data, timeout=timeout)
+        nats, payload = self._session.nats, encode_payload(data)
+        filled_in = subjects.fill_in(arguments.subject(subject), self.player.id)
+        seconds = None if timeout is None else parse_duration(timeout)
+
+        async def request() -> Message:
+            if self._session.link.welcomed and not self.limits.lets_call(self.player.id, filled_in):
+                raise _not_a_player_subject(subject)
+            reply = await nats.request(filled_in, payload, timeout=seconds)
+            if subjects.REFUSAL_HEADER in reply.headers:
+                raise LobbyError(Refusal.TOO_FAST)
+            return reply
+
+        return nats.spawn(request(), callback, outlives_scope=True)
 
     def on_rooms_changed(self) -> None:
         """`rooms` has changed."""
@@ -242,18 +254,11 @@ class LobbyClient(EventSource):
         return self._session.link.run(lambda: self._session.take_seat(command), callback, timeout)
 
 
-async def _not_a_player_subject(subject: str) -> Message:
+def _not_a_player_subject(subject: str) -> NatsError:
     """An open server would let it through, and the mistake would show only once the game was public."""
-    raise NatsError(
+    return NatsError(
         ErrorCode.PERMISSION_DENIED,
         f"Players may not call {subject!r}. Add its pattern to player_subjects under [lobby], as in "
         '["save.{player}"], and restart the lobby service.',
         details={"subject": subject},
     )
-
-
-async def _unless_refused(request: Operation[Message]) -> Message:
-    reply = await request
-    if subjects.REFUSAL_HEADER in reply.headers:
-        raise LobbyError(Refusal.TOO_FAST)
-    return reply

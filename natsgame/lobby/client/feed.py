@@ -5,17 +5,17 @@ from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from natsgame.lobby.protocol import Line, Page
+from natsgame.lobby.protocol import NumberedLine, Page
 from natsgame.lobby.records import ChatLine, Player
 
 log = logging.getLogger("natsgame.lobby")
 
 
-class Feed:
+class ChatFeed:
     """Lines arrive singly as they are said, and in pages to fill a gap. History fires no event."""
 
     def __init__(
-        self, keep: int, convert: Callable[[Line], ChatLine], on_line: Callable[[ChatLine], None]
+        self, keep: int, convert: Callable[[NumberedLine], ChatLine], on_line: Callable[[ChatLine], None]
     ) -> None:
         self.lines: deque[ChatLine] = deque(maxlen=keep)
         self.cursor: int | None = None
@@ -23,7 +23,7 @@ class Feed:
         self._on_line = on_line
         self._has_history = False
 
-    def receive(self, line: Line) -> bool:
+    def receive(self, line: NumberedLine) -> bool:
         """Take a line as it is said. `False` means that lines before it are missing."""
         if not self._has_history or line.previous > (self.cursor or 0):
             return False
@@ -43,7 +43,7 @@ class Feed:
         """The server has lost its data, and counts lines from the start again."""
         self.cursor = 0 if self._has_history else None
 
-    def _add(self, line: Line) -> None:
+    def _add(self, line: NumberedLine) -> None:
         if line.sequence > (self.cursor or 0):
             self.cursor = line.sequence
             self.lines.append(chat_line := self._convert(line))
@@ -51,7 +51,7 @@ class Feed:
                 self._on_line(chat_line)
 
 
-def to_chat_line(line: Line, sender: Player | None = None) -> ChatLine:
+def to_chat_line(line: NumberedLine, sender: Player | None = None) -> ChatLine:
     """A line as the game gets it. `sender` is the room's own `Player`, if they are still there."""
     kind, _, recipient = line.channel.partition(".")
     return ChatLine(

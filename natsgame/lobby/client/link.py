@@ -5,13 +5,14 @@ import time
 from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from natsgame import Callback, Duration, ErrorCode, NatsError, Operation, Subsystem, parse_duration
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.refusals import LobbyError, Refusal
 from natsgame.lobby.settings import MAX_REQUEST_BYTES
 from natsgame.lobby.state import Stamp
-from natsgame.lobby.waiting import Turns
+from natsgame.lobby.waiting import KeyedLock
 
 T = TypeVar("T")
 
@@ -20,8 +21,11 @@ _FIRST_PATIENCE = 1.0
 _PAUSE = 0.1
 _PASSING = (ErrorCode.TIMEOUT, ErrorCode.NOT_CONNECTED, ErrorCode.NO_RESPONDERS)
 
+# By the subsystem's id, so that a new client's jobs wait for those that a closed one left behind.
+_turns: WeakValueDictionary[int, KeyedLock] = WeakValueDictionary()
 
-class Link:
+
+class ServiceLink:
     """One command is under way at a time, so the service need remember only a player's last."""
 
     def __init__(self, nats: Subsystem, player: str) -> None:
@@ -30,7 +34,7 @@ class Link:
         self.welcomed = False
         self._session = secrets.randbits(63)
         self._numbers = count(1)
-        self._turns = Turns(nats)
+        self._turns = _turns.setdefault(id(nats), KeyedLock(nats))
         self._deadline = 0.0
         self._resume_at = 0.0
         self._last: Operation[Any] | None = None
@@ -48,13 +52,15 @@ class Link:
     def run(
         self, job: Callable[[], Awaitable[T]], callback: Callback[T] | None, timeout: Duration | None
     ) -> Operation[T]:
-        """Run `job` once the jobs before it have ended. The timeout counts from now."""
+        """Run `job` once the jobs before it have ended. The timeout counts from the next tick."""
         seconds = self.nats.settings.request_timeout if timeout is None else parse_duration(timeout)
-        operation = self._last = self.nats.spawn(self._in_turn(job, time.monotonic() + seconds), callback)
+        operation = self._last = self.nats.spawn(self._in_turn(job, seconds), callback, outlives_scope=True)
         return operation
 
-    async def _in_turn(self, job: Callable[[], Awaitable[T]], deadline: float) -> T:
-        async with self._turns.take(self.player, timeout=deadline - time.monotonic()):
+    async def _in_turn(self, job: Callable[[], Awaitable[T]], seconds: float) -> T:
+        # Nothing is sent before this step, and a game may load for a long time before its first tick.
+        deadline = time.monotonic() + seconds
+        async with self._turns.take("job", timeout=seconds):
             self._deadline = deadline
             # A game that calls in a loop is slowed down here, and so is never taken for a flood.
             if (rest := self._resume_at - time.monotonic()) > 0:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from natsgame import Callback, Duration, EventSource, Operation, Payload
 from natsgame.lobby import protocol
 from natsgame.lobby.client import arguments
-from natsgame.lobby.client.feed import Feed, to_chat_line
+from natsgame.lobby.client.feed import ChatFeed, to_chat_line
 from natsgame.lobby.client.traffic import Handler, Receiver, Traffic
 from natsgame.lobby.records import ChatLine, LeaveReason, Phase, Player
 from natsgame.lobby.state import RoomState
@@ -30,7 +30,7 @@ class Room(EventSource):
         self._closed = False
         self._me = session.me
         self._players = {session.me.id: session.me}
-        self._feed = Feed(session.limits.chat_history, self._to_chat_line, self._announce_line)
+        self._feed = ChatFeed(session.limits.chat_history, self._to_chat_line, self._announce_line)
         self._traffic = Traffic(session.nats, self._me.id, state.id, session.limits.match_messages_per_second)
         self._seat_players()
 
@@ -273,7 +273,7 @@ class Room(EventSource):
         if reason:
             self.dispatch_event("on_closed", reason)
 
-    def _to_chat_line(self, line: protocol.Line) -> ChatLine:
+    def _to_chat_line(self, line: protocol.NumberedLine) -> ChatLine:
         return to_chat_line(line, self._players.get(line.sender))
 
     def _announce_line(self, line: ChatLine) -> None:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from natsgame import ErrorCode, Message, NatsError, Subsystem
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.client.browser import Browser
-from natsgame.lobby.client.feed import Feed, to_chat_line
+from natsgame.lobby.client.feed import ChatFeed, to_chat_line
 from natsgame.lobby.client.identity import Account, Guest
-from natsgame.lobby.client.link import Link
+from natsgame.lobby.client.link import ServiceLink
 from natsgame.lobby.client.room import Room
 from natsgame.lobby.records import ChatLine, LeaveReason, Player
 from natsgame.lobby.refusals import LobbyError, Refusal, without_promise
@@ -41,13 +41,13 @@ class Session:
         self.nats = nats
         self.name = name
         self.me = Player(identity.id, name)
-        self.link = Link(nats, identity.id)
+        self.link = ServiceLink(nats, identity.id)
         self.browser = Browser(self.link, lambda: emit("on_rooms_changed"))
         self.limits = LobbySettings()
         self.room: Room | None = None
         self.muted: set[str] = set()
         self.sent_directly: deque[ChatLine] = deque(maxlen=self.limits.chat_history)
-        self.feeds: dict[str, Feed] = {}
+        self.feeds: dict[str, ChatFeed] = {}
         self._identity = identity
         self._emit = emit
         self._handles = nats.scope()
@@ -80,15 +80,12 @@ class Session:
         return self.me
 
     def close(self) -> None:
-        """Fall silent and free the identity, but let a `leave` on the line before go first."""
-        if self.link.is_idle:
-            self._close()
-        else:
-            self.link.run(lambda: self.nats.sleep(0), lambda _: self._close(), None)
-
-    def _close(self) -> None:
-        self._end(None)
+        """Free the identity now, and fall silent once a `leave` on the line before has gone."""
         self._identity.release()
+        if self.link.is_idle:
+            self._end(None)
+        else:
+            self.link.run(lambda: self.nats.sleep(0), lambda _: self._end(None), None)
 
     async def take_seat(self, command: protocol.SeatCommand) -> Room:
         """Get a seat, and the room's chat."""
@@ -106,9 +103,11 @@ class Session:
         """Do something to a room."""
         self._take(protocol.Changed(await self.link.ask(protocol.Act(room_id, action), RoomState)))
 
-    async def say(self, channel: str, text: str) -> protocol.Line:
+    async def say(self, channel: str, text: str) -> protocol.NumberedLine:
         """Say a line, and show it here without waiting for its notice."""
-        line = await self.link.ask(protocol.Say(channel, self.name, text, self._revision), protocol.Line)
+        line = await self.link.ask(
+            protocol.Say(channel, self.name, text, self._revision), protocol.NumberedLine
+        )
         if channel.startswith("direct.") and channel not in self.feeds:
             self.sent_directly.append(sent := to_chat_line(line))
             self._announce_line(sent)
@@ -124,7 +123,7 @@ class Session:
         """Do whatever is due. Each player's own timer calls this, which spreads a call to resync."""
         now = time.monotonic()
         if self.room:
-            self.room._traffic.forgive(now)
+            self.room._traffic.review_senders()
         connection = connection_of(self.nats)
         if connection != self._connection:
             self._connection = connection
@@ -171,7 +170,7 @@ class Session:
         self.link.welcomed = True
         self._connection = connection_of(self.nats)
         for channel in (protocol.GLOBAL_CHANNEL, protocol.direct_channel(self.me.id)):
-            self.feeds.setdefault(channel, Feed(limits.chat_history, to_chat_line, self._announce_line))
+            self.feeds.setdefault(channel, ChatFeed(limits.chat_history, to_chat_line, self._announce_line))
         keep = self._handles.add
         keep(self.nats.subscribe(subjects.notices(self.me.id), self._on_notice))
         keep(self.nats.subscribe(subjects.EVERYONE, self._on_notice))
@@ -191,7 +190,7 @@ class Session:
     def _take(self, notice: protocol.Notice) -> None:
         room = self.room
         match notice:
-            case protocol.Line(channel, sequence):
+            case protocol.NumberedLine(channel, sequence):
                 feed = self._all_feeds().get(channel)
                 if not (feed and feed.receive(notice)):
                     self._gaps[channel] = max(self._gaps.get(channel, 0), sequence)
@@ -286,7 +285,7 @@ class Session:
         if room:
             room._close(reason)
 
-    def _all_feeds(self) -> dict[str, Feed]:
+    def _all_feeds(self) -> dict[str, ChatFeed]:
         return self.feeds | ({protocol.room_channel(self.room.id): self.room._feed} if self.room else {})
 
     def _announce_line(self, line: ChatLine) -> None:

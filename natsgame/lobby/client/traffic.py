@@ -7,7 +7,16 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from natsgame import ErrorCode, InvalidParameterError, Message, NatsError, Payload, Subscription, Subsystem
+from natsgame import (
+    ErrorCode,
+    InvalidParameterError,
+    Message,
+    NatsError,
+    Payload,
+    Subscription,
+    Subsystem,
+    encode_payload,
+)
 from natsgame.lobby import subjects
 from natsgame.lobby.client import arguments
 from natsgame.lobby.records import Player
@@ -50,16 +59,23 @@ class _Sender:
         self._counted_at = time.monotonic()
 
     def is_within_limit(self, size: int) -> bool:
-        """Charge for what has arrived, not for what is handled: a game that stalls has a backlog."""
+        """Charge for a message that is about to be handled."""
+        self._allowance -= 1 + size // _BYTES_PER_MESSAGE
+        self.update_allowance()
+        return self._allowance >= 0
+
+    def update_allowance(self) -> None:
+        """Credit the time that has passed, and charge for the messages that wait or were never handled."""
         now = time.monotonic()
-        self._allowance += (now - self._counted_at) * self._rate - 1 - size // _BYTES_PER_MESSAGE
+        self._allowance += (now - self._counted_at) * self._rate
         self._counted_at = now
         for each in self.subscriptions.values():
             unhandled = each.pending + each.dropped + each.superseded
             self._allowance -= unhandled - self._counted.get(each, 0)
             self._counted[each] = unhandled
-        self._allowance = min(self._allowance, self._rate * BURST_SECONDS)
-        return self._allowance >= 0
+        # Sizes are known only on handling, so what a stall earned is kept until its backlog is paid for.
+        if not any(each.pending for each in self.subscriptions.values()):
+            self._allowance = min(self._allowance, self._rate * BURST_SECONDS)
 
     @contextmanager
     def blamed_for_nonsense(self) -> Iterator[None]:
@@ -95,10 +111,13 @@ class Traffic:
     def send(self, channel: str, data: Payload, to: str | None, hold: bool) -> bool:
         """Send to one other member, or to all. `False` if any copy could not be queued."""
         _check_channel(channel)
+        payload = encode_payload(data)
         if to is not None and to not in self._senders:
             return False
         queued = [
-            self._nats.publish(subjects.match_traffic(other, self._me, self._room, channel), data, hold=hold)
+            self._nats.publish(
+                subjects.match_traffic(other, self._me, self._room, channel), payload, hold=hold
+            )
             for other in ([to] if to else self._senders)
         ]
         return all(queued)
@@ -129,9 +148,11 @@ class Traffic:
             self._senders[new] = _Sender(others[new], self._rate)
         self._subscribe()
 
-    def forgive(self, now: float) -> None:
-        """Listen again to those who have been ignored for long enough."""
+    def review_senders(self) -> None:
+        """Keep the silent from saving up for a flood, and listen again to those ignored for long enough."""
+        now = time.monotonic()
         for sender in list(self._senders.values()):
+            sender.update_allowance()
             if 0 < sender.ignored_until <= now:
                 self._senders[sender.player.id] = _Sender(sender.player, self._rate)
                 self._subscribe()
@@ -146,7 +167,7 @@ class Traffic:
                         latest_only=receiver.latest_only,
                     )
 
-    def _deliver(self, sender: _Sender, receiver: Receiver, message: Message) -> None:
+    def _deliver(self, sender: _Sender, receiver: Receiver, message: Message) -> Awaitable[None] | None:
         if not sender.is_within_limit(len(message.data)):
             self._ignore(sender)
         # To answer a request would be to publish as this player, on a subject of the sender's choice.
@@ -154,7 +175,8 @@ class Traffic:
             with sender.blamed_for_nonsense():
                 outcome = receiver.handler(sender.player, message)
                 if inspect.iscoroutine(outcome):
-                    self._nats.spawn(_finish(sender, outcome))
+                    return _finish(sender, outcome)  # The subscription starts it now, and counts it.
+        return None
 
     def _ignore(self, sender: _Sender) -> None:
         sender.unsubscribe(self._receivers)

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from natsgame import StreamMessage, Subsystem
 from natsgame.lobby import protocol, subjects
-from natsgame.lobby.protocol import Line, Page
+from natsgame.lobby.protocol import NumberedLine, Page
 from natsgame.lobby.refusals import LobbyError, Refusal
 from natsgame.lobby.service import storage
 from natsgame.lobby.service.directory import Directory
@@ -31,7 +31,7 @@ class ChatLog:
     def __init__(self, nats: Subsystem, epoch: str) -> None:
         self.epoch = epoch
         self.progress = Progress(nats)
-        self._channels: dict[str, list[Line]] = {}
+        self._channels: dict[str, list[NumberedLine]] = {}
         self._oldest_first: OrderedDict[int, str] = OrderedDict()
 
     def follow(self, message: StreamMessage) -> None:
@@ -41,7 +41,7 @@ class ChatLog:
         finally:
             self.progress.advance(message.sequence)
 
-    def find(self, channel: str, sequence: int) -> Line | None:
+    def find(self, channel: str, sequence: int) -> NumberedLine | None:
         """The line with this sequence, or else the nearest before it."""
         lines = self._channels.get(channel, [])
         index = bisect_right(lines, sequence, key=_sequence_of)
@@ -69,7 +69,9 @@ class ChatLog:
         lines = self._channels.setdefault(channel, [])
         previous = lines[-1].sequence if lines else 0
         when = message.timestamp.timestamp()
-        lines.append(Line(channel, message.sequence, previous, when, said.sender, said.name, said.text))
+        lines.append(
+            NumberedLine(channel, message.sequence, previous, when, said.sender, said.name, said.text)
+        )
         self._oldest_first[message.sequence] = channel
         if len(lines) > storage.LINES_KEPT_PER_CHANNEL:
             self._drop_oldest(channel)
@@ -95,7 +97,7 @@ class Chat:
         self._log = log
         self._rate = RateLimit(limits.lines_per_second, burst=limits.lines_per_second * BURST_SECONDS)
 
-    async def say(self, player: str, stamp: Stamp, command: protocol.Say) -> Line:
+    async def say(self, player: str, stamp: Stamp, command: protocol.Say) -> NumberedLine:
         """A retry stores nothing new, and sends the line again to clients, which drop a repeat."""
         name = accept_text(command.name, "A name", self._limits.name_length)
         text = accept_text(command.text, "A line", self._limits.line_length)
@@ -125,7 +127,9 @@ class Chat:
         line = self._log.find(command.channel, ack.sequence)
         if line is None or line.sequence != ack.sequence:
             # It was accepted, but so long before this retry that it is no longer kept.
-            return Line(command.channel, ack.sequence, ack.sequence - 1, time.time(), player, name, text)
+            return NumberedLine(
+                command.channel, ack.sequence, ack.sequence - 1, time.time(), player, name, text
+            )
         self._send(line, self._audience(kind, target))
         return line
 
@@ -148,7 +152,7 @@ class Chat:
             return [subjects.notices(seat.player) for seat in room.seats] if room else []
         return [subjects.notices(target) if kind == "direct" else subjects.EVERYONE]
 
-    def _send(self, line: Line, audience: list[str]) -> None:
+    def _send(self, line: NumberedLine, audience: list[str]) -> None:
         notice = protocol.encode(line)
         for subject in audience:
             self._nats.publish(subject, notice, hold=False)

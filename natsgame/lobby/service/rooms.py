@@ -19,7 +19,7 @@ from natsgame.lobby.service.rates import RateLimit
 from natsgame.lobby.settings import LobbySettings
 from natsgame.lobby.state import Properties, RoomState, Seat, Stamp, code_in, new_code, new_room_id
 from natsgame.lobby.text import accept_text
-from natsgame.lobby.waiting import Turns
+from natsgame.lobby.waiting import KeyedLock
 
 Rule = Callable[[RoomState], RoomState]
 
@@ -33,7 +33,7 @@ class Rooms:
         self._directory = directory
         self._bucket = nats.jetstream.kv.bucket(storage.ROOMS_BUCKET)
         # Compare-and-set alone would be right, but wasteful within one service.
-        self._turns = Turns(nats)
+        self._turns = KeyedLock(nats)
         self._wrong_codes = RateLimit(0.5, burst=5)
         # Each room takes up disk until its key expires.
         self._new_rooms = RateLimit(limits.requests_per_second / 20, burst=max(5, limits.requests_per_second))

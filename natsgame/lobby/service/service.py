@@ -73,7 +73,7 @@ class LobbyService:
         """
         self._is_wanted = True
         limit = _START_TIMEOUT if timeout is None else timeout
-        return self._nats.spawn(self._start(), callback, timeout=limit)
+        return self._nats.spawn(self._start(), callback, timeout=limit, outlives_scope=True)
 
     def stop(self) -> None:
         """Stop serving. The rooms stay, for another service or the next `start`."""
@@ -87,25 +87,29 @@ class LobbyService:
         self, who: str, callback: Callback[None] | None = None, *, timeout: Duration | None = None
     ) -> Operation[None]:
         """Keep a player's id or an IP address out until `unban`, on every service. It needs no `start`."""
-        return self._nats.spawn(self._set_ban(ban_key(who), True), callback, timeout=timeout)
+        return self._nats.spawn(
+            self._set_ban(ban_key(who), True), callback, timeout=timeout, outlives_scope=True
+        )
 
     def unban(
         self, who: str, callback: Callback[None] | None = None, *, timeout: Duration | None = None
     ) -> Operation[None]:
         """Lift a ban. Lifting one that does not exist is harmless."""
-        return self._nats.spawn(self._set_ban(ban_key(who), False), callback, timeout=timeout)
+        return self._nats.spawn(
+            self._set_ban(ban_key(who), False), callback, timeout=timeout, outlives_scope=True
+        )
 
     def bans(
         self, callback: Callback[list[str]] | None = None, *, timeout: Duration | None = None
     ) -> Operation[list[str]]:
         """The banned ids and addresses."""
-        return self._nats.spawn(self._list_bans(), callback, timeout=timeout)
+        return self._nats.spawn(self._list_bans(), callback, timeout=timeout, outlives_scope=True)
 
     def players(
         self, callback: Callback[dict[str, list[Player]]] | None = None, *, timeout: Duration | None = None
     ) -> Operation[dict[str, list[Player]]]:
         """The players of every room, private ones too, by the room's id."""
-        return self._nats.spawn(self._list_players(), callback, timeout=timeout)
+        return self._nats.spawn(self._list_players(), callback, timeout=timeout, outlives_scope=True)
 
     async def _start(self) -> None:
         if self._authenticate and not self.limits.signing_key_file:
