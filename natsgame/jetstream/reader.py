@@ -145,7 +145,7 @@ class Reader:
                 if outcome is Outcome.DISTURBED or not self._expected:
                     break
                 if outcome is Outcome.NO_MORE and not self.is_caught_up:
-                    if await self._is_behind_leader(info):
+                    if await self._has_more(info, received):
                         if not received and (dry_spells := dry_spells + 1) > _MOST_DRY_SPELLS:
                             break
                         await consumer.api.runtime.pause(_DRY_SPELL)
@@ -157,9 +157,13 @@ class Reader:
         finally:
             puller.close()
 
-    async def _is_behind_leader(self, info: Json) -> bool:
-        """A consumer on a replica runs dry at that replica's end, which may be short of the leader's."""
-        if info["config"]["num_replicas"] == 1 or self.position >= info["state"]["last_seq"]:
+    async def _has_more(self, info: Json, received: int) -> bool:
+        """Whether the stream's leader has more, though the consumer has run dry.
+
+        A pull that brings nothing may have been refused on a count of pending messages, which drops to
+        zero for a moment while keys are overwritten. And a replica's end may be short of the leader's.
+        """
+        if received and (info["config"]["num_replicas"] == 1 or self.position >= info["state"]["last_seq"]):
             return False
         try:
             last = await self.stream.call("Reading", "MSG.GET", {"last_by_subj": self._subject or ">"})
@@ -167,6 +171,8 @@ class Reader:
             if error.code in (ErrorCode.MESSAGE_NOT_FOUND, ErrorCode.PERMISSION_DENIED):
                 return False
             raise
+        if not received:
+            return bool(self.position < last["message"]["seq"])
         # The goal never moves away, or a busy stream could not be caught up with.
         self._goal = min(self._goal, last["message"]["seq"])
         return self.position < self._goal

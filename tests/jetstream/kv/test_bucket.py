@@ -133,7 +133,7 @@ def test_keys_is_right_during_writes(nats, js, connect, depth):
     keys = sorted(f"k{n}" for n in range(300))
     wait_all(nats, [js.kv.bucket("B").put(key, "v") for key in keys])
     writer = connect().jetstream.kv.bucket("B")
-    for _ in range(15):
+    for _ in range(60):
         for key in keys[::-1] + keys:
             writer.put(key, "v", timeout=60)
         assert nats.wait(js.kv.bucket("B").keys()) == keys
