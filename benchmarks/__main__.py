@@ -24,6 +24,6 @@ for part, cases in [("goals", GOALS), ("wide", WIDE)]:
         print("\nProcess CPU in µs per operation. A ratio above 1 means that natsgame is faster.\n")
         print_table(chosen, args.repeats)
 if "frames" in parts and not args.only:
-    frames.report(args.plot)
+    frames.report(args.repeats, args.plot)
 if "idle" in parts and not args.only:
     idle.report()

@@ -137,22 +137,34 @@ def _p99(values):
     return statistics.quantiles(values, n=100)[98] * 1000
 
 
-def report(plot=None):
-    print(f"\n| {RATE:,} a second | p99 quiet | p99 flooded | Added | Late frames | Kept up | Dropped |")
+def _row(label, rounds):
+    """The frames of all rounds are pooled: a p99 of 600 frames would be six of them, and mostly chance."""
+    quiet, flooded = ([each for played in rounds for each in played[part]] for part in (0, 1))
+    in_time, dropped = (sum(played[part] for played in rounds) for part in (2, 3))
+    cells = [
+        label,
+        f"{(statistics.median(flooded) - statistics.median(quiet)) * 1000:.1f} ms",
+        f"{_p99(flooded) - _p99(quiet):.1f} ms",
+        f"{_p99(quiet):.1f} ms, {_p99(flooded):.1f} ms",
+        f"{sum(each > FRAME for each in flooded):,} of {len(flooded):,}",
+        f"{in_time / FLOOD.count / len(rounds):.0%}",
+        f"{dropped:,}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def report(repeats, plot=None):
+    print("\n| Client | Added, median | Added, p99 | p99 quiet, flooded | Late frames | Kept up | Dropped |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     steps, curves = _calibrate(), {}
     with LocalServer(config=PATIENT_SERVER) as server:
         for label, game in [("natsgame", _with_natsgame), ("nats-py on a thread", _with_nats_py)]:
-            with contextlib.closing(Peer(server.port, FLOOD, bursts_per_second=1000)):
-                quiet, flooded, in_time, dropped = json.loads(
-                    _start(game, server.url, steps).communicate()[0]
-                )
-            curves[label], late = flooded, sum(each > FRAME for each in flooded)
-            print(
-                f"| {label} | {_p99(quiet):.1f} ms | {_p99(flooded):.1f} ms "
-                f"| {_p99(flooded) - _p99(quiet):.1f} ms | {late} of {FRAMES} "
-                f"| {in_time / FLOOD.count:.0%} | {dropped:,} |"
-            )
+            rounds = []
+            for _ in range(repeats):
+                with contextlib.closing(Peer(server.port, FLOOD, bursts_per_second=1000)):
+                    rounds.append(json.loads(_start(game, server.url, steps).communicate()[0]))
+            curves[label] = rounds[0][1]
+            print(_row(label, rounds))
         games = [_start(_cross, server.url, role) for role in ("receiver", "sender")]
         delays, _ = (json.loads(game.communicate()[0]) for game in games)
     print(
