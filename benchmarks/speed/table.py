@@ -124,5 +124,7 @@ def _run(
                 time.sleep(0.01)
             done = peer.counted
     if done != case.count:
-        raise SystemExit(f"{case.name}: with {client}, {done:,} of {case.count:,} arrived.")
-    return cpu / case.count * 1e6, wall / case.count * 1e6
+        print(f"{case.name}: with {client}, {done:,} of {case.count:,} arrived.", file=sys.stderr)
+        if client == "natsgame":  # nats-py's watch now and then ends early, which need not end the run.
+            raise SystemExit(1)
+    return cpu / done * 1e6, wall / done * 1e6

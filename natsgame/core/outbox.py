@@ -78,15 +78,17 @@ class Outbox:
 
     def publish(self, frame: bytes) -> bool:
         """From any thread: `put` a message that has no result of its own to carry a refusal."""
-        if (error := self.put(frame)) is None:
-            return True
+        if (error := self.put(frame)) is not None:
+            self.count_refused(error)
+        return error is None
+
+    def count_refused(self, error: NatsError) -> None:
         with self._runtime.lock:
             self.dropped += 1
             # A full or closed outbox refuses thousands in a row, and one event says it all.
             if "max_payload" in error.details or not self._has_complained:
                 self._has_complained = "max_payload" not in error.details
                 self._runtime.report(error)
-        return False
 
     def respond(self, reply: str | None, data: Payload, headers: HeadersLike | None) -> bool:
         payload = data if type(data) is bytes else encode_payload(data)

@@ -160,7 +160,9 @@ class Consuming(Feed):
                 return
 
     def _receive(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
-        self._offer(delivered_message(self._api, subject, reply, headers, payload))
+        # `_offer` in line: the call would cost a twentieth of consuming a message.
+        self._waiting.append(delivered_message(self._api, subject, reply, headers, payload))
+        self._arrivals.append(self._lane)
 
     def _receive_pushed(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
         if reply.startswith(ACK_PREFIX):

@@ -57,7 +57,7 @@ class Feed:
         self._in_flight = 0
         self._batch = batch
         self._max_batch = MAX_BATCH
-        self._wake_at = -1.0
+        self._wake_at: float = -1
         self._has_room = Signal(api.runtime)
         self._job: Job[None] | None = None
         self._last_error: ErrorCode | None = None
@@ -193,12 +193,17 @@ class Feed:
             if type(returned) is CoroutineType:
                 self._runtime.game.follow(self._lane, returned, partial(self._finished, item))
             else:
-                self._finished(item)
+                self._in_flight -= 1
+                if len(self._waiting) <= self._wake_at:
+                    self._wake_if_there_is_room()
 
-    def _finished(self, item: Any, result: Result[Any] | None = None) -> None:
-        if result is not None and result.error is not None:
+    def _finished(self, item: Any, result: Result[Any]) -> None:
+        if result.error is not None:
             self._handler_failed(item)
         self._in_flight -= 1
+        self._wake_if_there_is_room()
+
+    def _wake_if_there_is_room(self) -> None:
         if len(self._waiting) + self._in_flight <= self._wake_at:
             with self._runtime.lock:
                 self._wake_at = -1

@@ -91,7 +91,8 @@ class StreamMessage(Message, gc=False):
         """Tell the server that it is done. If that gets lost, it comes again: see `ack_confirmed`."""
         if self._is_open and (api := self._api()) is not None:
             self._is_open = False
-            api.outbox.publish(b"PUB %b 0\r\n\r\n" % self._ack_subject)
+            if (error := api.outbox.put(b"PUB %b 0\r\n\r\n" % self._ack_subject)) is not None:
+                api.outbox.count_refused(error)
 
     def nak(self, delay: Duration | None = None) -> None:
         """Have it delivered again after `delay`: by default 0.1 s, doubling with each delivery up to 30 s."""
