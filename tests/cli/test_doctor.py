@@ -196,14 +196,15 @@ def test_a_bad_lobby_table(doctor, nats_server):
 
 
 def test_overlapping_subjects_name_the_other_stream(doctor, nats_server, make_subsystem):
-    nats = make_subsystem(streams=[{"name": "OLD", "subjects": "*.high"}, {"name": "GROWS", "subjects": "a"}])
+    old = {"name": "OLD", "subjects": ["scores.*.high", "b.high"]}
+    nats = make_subsystem(streams=[old, {"name": "GROWS", "subjects": "a"}])
     nats.wait(nats.connect())
     subjects = {"GROWS": ["a", "b.*"], "FIRST": "c", "SECOND": "c"}
     streams = [f'[[nats.streams]]\nname = "{name}"\nsubjects = {subjects[name]!r}\n' for name in subjects]
     consumer = '[[nats.consumers]]\nstream = "SCORES"\nname = "c"\n'
     (scores, grows, second, orphan), output = doctor(nats_server.url, SCORES + "".join(streams) + consumer)
-    assert 'wants scores.>, which overlaps *.high of the stream "OLD"' in scores
-    assert '"GROWS" wants b.*, which overlaps *.high of the stream "OLD"' in grows
+    assert 'wants scores.>, which overlaps scores.*.high of the stream "OLD"' in scores
+    assert '"GROWS" wants b.*, which overlaps b.high of the stream "OLD"' in grows
     assert '"SECOND" wants c, which overlaps c of the stream "FIRST"' in second
     assert orphan.startswith('Drift Consumer "c"')
     assert output.count("Connecting creates it") == 1
