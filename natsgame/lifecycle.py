@@ -77,6 +77,7 @@ class Lifecycle:
         self._ticker = ticker
         self._emit = emit
         self._connects: list[_Connect] = []
+        self._drains: list[_Drain] = []
         self._round = 0
         """Counts calls to `connect`, so that a drain does not end a connection that was asked for later."""
         connection.observers.append(self._on_state)
@@ -117,6 +118,7 @@ class Lifecycle:
         coroutine = self._drain(round_, leave)
         task = _Drain(runtime, runtime.game, callback, timeout, coroutine, runtime.io, "drain()")
         task._leave = leave
+        self._drains = [*(each for each in self._drains if not each.done), task]
         self._connection.interests.set_draining(True)
         self._jetstream._api.suspend_feeds(hand_back=False)
         task._start()
@@ -127,8 +129,8 @@ class Lifecycle:
         runtime, ticker = self._runtime, self._ticker
         try:
             with runtime.lock:
-                drained = self.drain(ignore, _GRACE * 0.95, "Closed.")
-            ticker.run(lambda: drained.done and self.state is ConnectionState.DISCONNECTED, _GRACE, None)
+                self.drain(ignore, _GRACE * 0.95, "Closed.")
+            ticker.run(self._is_drained, _GRACE, None)
         finally:
             with runtime.lock:
                 self.disconnect("Closed.")
@@ -150,6 +152,10 @@ class Lifecycle:
             runtime.game.post(last)
         ticker.run(lambda: not runtime.game.has_calls, _GRACE / 4, None)
         runtime.is_closed = True
+
+    def _is_drained(self) -> bool:
+        """A drain of the game's own ends a moment before or after ours, and must not be cut short."""
+        return self.state is ConnectionState.DISCONNECTED and all(each.done for each in self._drains)
 
     def _on_state(self, state: ConnectionState, reason: str) -> None:
         connection = self._connection

@@ -404,3 +404,14 @@ def test_a_forked_child_gets_a_subsystem_of_its_own(tmp_path, nats_server):
         sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert run_script(tmp_path, game, nats_server.url).returncode == 0
+
+
+@pytest.mark.parametrize("delay", [0, 0.001, 0.003])
+def test_a_drain_under_way_succeeds_through_close(make_subsystem, delay):
+    for _ in range(15):
+        nats = connected(make_subsystem())
+        nats.sleep(delay)
+        draining = nats.drain()
+        nats.run(timeout=delay)
+        nats.close()
+        assert draining.result
