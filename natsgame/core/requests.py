@@ -64,6 +64,11 @@ class Request(Operation[T]):
         else:
             self._fail(error)
 
+    def _repeat(self) -> None:
+        """Send it again with the same reply subject, so that a slow reply to either attempt counts."""
+        frame = publish_frame(self._subject, self._headers, self._payload, self._reply)
+        self._requests.outbox.put(Perishable(frame))
+
     def _fail(self, error: NatsError) -> None:
         self._requests.forget(self)
         super()._fail(error)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import msgspec
 
 from natsgame.core.connection import Connection
-from natsgame.core.frames import Perishable, publish_frame
 from natsgame.core.headers import parse_status
 from natsgame.core.operation import Callback, Operation, ignore
 from natsgame.core.requests import Request
@@ -67,7 +66,7 @@ class _Insisting(RawRequest):
     def _expire(self) -> None:
         self.was_resent = True
         self._set_deadline(self._patience)
-        self._requests.outbox.put(Perishable(publish_frame(self._subject, b"", self._payload, self._reply)))
+        self._repeat()
 
 
 class Api:

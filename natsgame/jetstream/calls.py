@@ -7,7 +7,6 @@ from operator import attrgetter
 from time import perf_counter
 from typing import Any, TypeVar
 
-from natsgame.core.frames import Perishable, publish_frame
 from natsgame.core.operation import Callback, Operation, Side, ignore
 from natsgame.core.requests import MAX_WAITING, Request
 from natsgame.core.subjects import quoted
@@ -200,9 +199,8 @@ class Call(Request[T]):
     def _send_again(self) -> None:
         self._bounced = False
         self._listen_afresh()
-        if self._reply in self._requests.waiting:  # A slow reply to the last attempt still counts.
-            frame = publish_frame(self._subject, self._headers, self._payload, self._reply)
-            self._line.api.outbox.put(Perishable(frame))
+        if self._reply in self._requests.waiting:
+            self._repeat()
         else:
             self._transmit()
 
