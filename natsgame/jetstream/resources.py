@@ -15,7 +15,6 @@ AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 _ABSENT = (ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND, ErrorCode.CONSUMER_NOT_FOUND)
 _OVERLAP = 10065
-_CREATE_FAILED = 10049
 
 
 @dataclass(frozen=True)
@@ -90,25 +89,17 @@ class Resource:
 
     async def create_unless(self, existing: Json | None, config: Config) -> Json:
         """The rest of `create`, given what `find` gave."""
-        if existing is None:
-            self._check_supported(config)
-            try:
-                return await self._create(config.for_creation())
-            except NatsError as error:
-                lost_a_race = error.code is self._already_exists
-                if not lost_a_race or (existing := await self.find()) is None:
-                    raise
-        if differences := config.differences(existing["config"]):
-            raise NatsError(
-                self._already_exists,
-                f"{config.label} exists with {', '.join(map(str, differences))}. "
-                "Update it (`natsgame apply` does so for the settings), delete it, or ask for what it has.",
-                details={
-                    "name": self.consumer or self.stream,
-                    "fields": [each.field for each in differences],
-                },
-            )
-        return existing
+        if existing is not None:
+            return self._agree(existing, config)
+        self._check_supported(config)
+        try:
+            return await self._create(config)
+        except NatsError as error:
+            if error.server_code is None:
+                raise
+        # 2.10 refuses while a rival's stream is half made, or a deleted one's folder is half removed.
+        await self.api.runtime.pause(RETRY_PAUSE)
+        return await self._create(config)
 
     async def update(self, config: Config, *, or_create: bool = False) -> Json:
         """Read, merge and write, since the server resets every field that it is not sent."""
@@ -143,15 +134,27 @@ class Resource:
             problem = f"{config.label}: replicas need a cluster, and this server is alone. Use replicas=1."
             raise NatsError(ErrorCode.UNSUPPORTED, problem, server_code=10074)
 
-    async def _create(self, config: Json) -> Json:
+    def _agree(self, existing: Json, config: Config) -> Json:
+        if differences := config.differences(existing["config"]):
+            raise NatsError(
+                self._already_exists,
+                f"{config.label} exists with {', '.join(map(str, differences))}. "
+                "Update it (`natsgame apply` does so for the settings), delete it, or ask for what it has.",
+                details={
+                    "name": self.consumer or self.stream,
+                    "fields": [each.field for each in differences],
+                },
+            )
+        return existing
+
+    async def _create(self, config: Config) -> Json:
         try:
-            return await self._write("Creating", "CREATE", config, "create")
+            return await self._write("Creating", "CREATE", config.for_creation(), "create")
         except NatsError as error:
-            if error.server_code != _CREATE_FAILED:
+            # The loser of a race may hear of a clash with the winner's name, subjects or reserved room.
+            if error.server_code is None or (existing := await self.find()) is None:
                 raise
-        # Just after a deletion, 2.10 may remove the folder that it is putting the new stream into.
-        await self.api.runtime.pause(RETRY_PAUSE)
-        return await self._write("Creating", "CREATE", config, "create")
+        return self._agree(existing, config)
 
     async def _write(self, doing: str, verb: str, config: Json, action: str) -> Json:
         if self.consumer:

@@ -4,7 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from natsgame import ErrorCode, InvalidParameterError, StreamConfig, StreamConfigBuilder
+from natsgame import (
+    BucketConfig,
+    ConsumerConfig,
+    ErrorCode,
+    InvalidParameterError,
+    StreamConfig,
+    StreamConfigBuilder,
+)
 from tests.jetstream.helpers import (
     add_consumer,
     consumer_info,
@@ -75,15 +82,26 @@ def test_create_names_the_fields_that_differ(nats, js, stream):
     assert "storage=file (wanted memory)" in error.message
 
 
-def test_games_that_race_to_create_a_stream_all_succeed(connect):
-    games = [connect() for _ in range(4)]
-    for n in range(5):
-        subjects = [f"a{n}", f"b{n}"]
+@pytest.mark.parametrize(
+    "fields", [{}, {"max_bytes": "40MB"}], ids=["clashing subjects", "room for only one"]
+)
+def test_games_that_race_to_create_the_same_things_all_succeed(connect, start_server, fields):
+    server = start_server(config="jetstream { max_file: 64M }")
+    games = [connect(servers=[server.url]) for _ in range(8)]
+    for _ in range(50):
         racing = [
-            game.jetstream.streams.create(StreamConfig(name=f"S{n}", subjects=subjects[:: i % 2 or -1]))
+            (game, operation)
             for i, game in enumerate(games)
+            for operation in (
+                game.jetstream.streams.create(
+                    StreamConfig(name="S", subjects=["a", "b"][:: i % 2 or -1], **fields)
+                ),
+                game.jetstream.consumers.create("S", ConsumerConfig(name="C")),
+                game.jetstream.kv.create_bucket(BucketConfig(name="B")),
+            )
         ]
-        assert {game.wait(each).name for game, each in zip(games, racing, strict=True)} == {f"S{n}"}
+        assert [game.wait(operation).name for game, operation in racing] == ["S", "C", "B"] * len(games)
+        wait_all(games[0], map(games[0].jetstream.streams.delete, ["S", "KV_B"]))
 
 
 def test_overlapping_subjects_are_refused(nats, js, stream):
