@@ -109,7 +109,7 @@ class Reader:
             try:
                 created = await creation
             except NatsError as error:
-                if error.code is not ErrorCode.TIMEOUT:
+                if error.code not in (ErrorCode.TIMEOUT, ErrorCode.CONSUMER_NOT_FOUND):
                     raise
                 self._times_ignored += 1
                 return False

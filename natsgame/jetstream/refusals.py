@@ -5,8 +5,8 @@ import msgspec
 from natsgame.errors import ErrorCode, NatsError
 
 _MEANINGS = {
-    ErrorCode.STREAM_NOT_FOUND: (10059,),
-    ErrorCode.CONSUMER_NOT_FOUND: (10014,),
+    ErrorCode.STREAM_NOT_FOUND: (10059, 10096),
+    ErrorCode.CONSUMER_NOT_FOUND: (10014, 10149),
     ErrorCode.MESSAGE_NOT_FOUND: (10037,),
     ErrorCode.STREAM_ALREADY_EXISTS: (10058,),
     ErrorCode.CONSUMER_ALREADY_EXISTS: (10013, 10105, 10148),

@@ -10,11 +10,14 @@ from natsgame.core.subjects import quoted
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 from natsgame.jetstream.api import RETRY_PAUSE, Api, Json, Resend
 from natsgame.jetstream.config import BucketConfig, Config, ConsumerConfig, StreamConfig
+from natsgame.jetstream.refusals import Refusal
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 _ABSENT = (ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND, ErrorCode.CONSUMER_NOT_FOUND)
 _OVERLAP = 10065
+# Of a consumer that is being deleted, 2.9 and 2.10 give neither an error nor any information.
+_HALF_DELETED = Refusal(404, 10014, "consumer not found")
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Resource:
         try:
             await self.call("Deleting", "DELETE", resend=Resend.IF_IGNORED)
         except NatsError as error:
+            if error.code is ErrorCode.SERVER_ERROR and await self.find() is None:
+                return  # The server tripped over the files of a rival's update, but it is gone.
             if error.code not in _ABSENT or not error.maybe_applied:
                 raise
 
@@ -102,15 +107,19 @@ class Resource:
         return await self._create(config)
 
     async def update(self, config: Config, *, or_create: bool = False) -> Json:
-        """Read, merge and write, since the server resets every field that it is not sent."""
-        existing = await (self.find() if or_create else self.info())
-        if existing is None:
-            return await self.create_unless(None, config)
-        if not config.differences(existing["config"]):
-            return existing
-        self._check_supported(config, existing["config"])
-        verb = "CREATE" if self.consumer else "UPDATE"
-        return await self._write("Updating", verb, config.merged_into(existing["config"]), "update")
+        """Change the fields that are set. It starts over if a rival creates or deletes it meanwhile."""
+        is_first_fault = True
+        while True:
+            try:
+                return await self._update(config, or_create=or_create)
+            except NatsError as error:
+                if error.code is ErrorCode.SERVER_ERROR and is_first_fault:
+                    is_first_fault = False  # "Store is closed" and the like, if it is half deleted.
+                    await self.api.runtime.pause(RETRY_PAUSE)
+                    continue
+                met_rival = error.code is self._already_exists and error.server_code is None
+                if not (or_create and (met_rival or error.code is ErrorCode.CONSUMER_NOT_FOUND)):
+                    raise
 
     async def call(
         self, doing: str, verb: str, body: Json | None = None, *, resend: Resend = Resend.ALWAYS
@@ -119,9 +128,11 @@ class Resource:
         # Permissions can confine a login to one filter, since every client repeats it in this subject.
         if self.consumer and body and (subject := body["config"].get("filter_subject")):
             target += f".{subject}"
-        return await self.api.call(
-            f"{doing} {self}", f"{kind}.{verb}", target, body, resend=resend, early=self.early
-        )
+        action = f"{doing} {self}"
+        reply = await self.api.call(action, f"{kind}.{verb}", target, body, resend=resend, early=self.early)
+        if self.consumer and verb != "DELETE" and "config" not in reply:
+            raise _HALF_DELETED.to_error(action)
+        return reply
 
     @property
     def _already_exists(self) -> ErrorCode:
@@ -155,6 +166,17 @@ class Resource:
             if error.server_code is None or (existing := await self.find()) is None:
                 raise
         return self._agree(existing, config)
+
+    async def _update(self, config: Config, *, or_create: bool) -> Json:
+        """Read, merge and write, since the server resets every field that it is not sent."""
+        existing = await (self.find() if or_create else self.info())
+        if existing is None:
+            return await self.create_unless(None, config)
+        if not config.differences(existing["config"]):
+            return existing
+        self._check_supported(config, existing["config"])
+        verb = "CREATE" if self.consumer else "UPDATE"
+        return await self._write("Updating", verb, config.merged_into(existing["config"]), "update")
 
     async def _write(self, doing: str, verb: str, config: Json, action: str) -> Json:
         if self.consumer:
