@@ -12,7 +12,7 @@ import pyglet.clock
 
 from natsgame.core.connection import Connection, ConnectionState
 from natsgame.core.events import EventSource
-from natsgame.core.frames import Perishable, publish_frame, subjects
+from natsgame.core.frames import LASTING, PERISHABLE, publish_frame, subjects
 from natsgame.core.headers import HeadersLike, header_block, header_lines
 from natsgame.core.message import Message
 from natsgame.core.operation import Callback, Operation
@@ -229,12 +229,12 @@ class Subsystem(EventSource):
             return True
         block = b"" if headers is None else header_block(header_lines(headers))
         reply_to = b"" if reply is None else check_subject(reply, what="reply subject").encode()
-        frame = publish_frame(address, block, data, reply_to)
+        message = publish_frame(address, block, data, reply_to, LASTING if hold else PERISHABLE)
         if hold:
-            return outbox.publish(frame)
+            return outbox.publish(message)
         with self._runtime.lock:
             if outbox.link is not None:
-                return outbox.publish(Perishable(frame))
+                return outbox.publish(message)
             outbox.dropped += 1
             return False
 

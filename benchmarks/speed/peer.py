@@ -13,7 +13,8 @@ import time
 
 from benchmarks.speed.cases import HEADERS, Case
 
-_LINE = re.compile(rb"H?MSG (\S+) \d+ (?:(_INBOX\S+) )?(?:\d+ )?(\d+)\r\n|(PING)\r\n")
+# Starting with plain letters lets the search skip a large payload quickly.
+_LINE = re.compile(rb"MSG (\S+) \d+ (?:(_INBOX\S+) )?")
 
 
 class Peer:
@@ -50,19 +51,15 @@ class Peer:
                 data = tail + chunk
                 end = data.rfind(b"\n") + 1
                 data, tail = data[:end], data[end:][-256:]
-                if self._case.work == "publish" and b"PING" not in data:
+                replies = [b"PONG\r\n"] * data.count(b"PING\r\n")
+                if self._case.work == "publish":
                     self.counted += data.count(b"MSG data.")
-                    continue
-                replies = []
-                for subject, reply, _, ping in _LINE.findall(data):
-                    if ping:
-                        replies.append(b"PONG\r\n")
-                    elif subject == b"echo":
-                        replies.append(b"PUB %b %d\r\n%b\r\n" % (reply, len(payload), payload))
-                    elif subject == b"go":
-                        self._flood()
-                    else:
-                        self.counted += 1
+                else:
+                    for subject, reply in _LINE.findall(data):
+                        if subject == b"echo":
+                            replies.append(b"PUB %b %d\r\n%b\r\n" % (reply, len(payload), payload))
+                        else:
+                            self._flood()
                 self._socket.sendall(b"".join(replies))
 
     def _flood(self) -> None:

@@ -1,18 +1,22 @@
 """Outgoing frames of the NATS protocol."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from natsgame.core.subjects import check_subject
 
+Perishable: TypeAlias = bytearray
+"""A frame that must not be carried over to the next connection, as a `bytes` frame is. A subclass of `bytes`
+would say it more plainly, but could be made only by copying the whole frame."""
 
-class Perishable(bytes):
-    """A frame that must not be carried over to the next connection. Plain `bytes` frames are."""
+Frame: TypeAlias = bytes | Perishable
 
-    __slots__ = ()
+PING = b"PING\r\n"
+PONG = b"PONG\r\n"
 
-
-PING = Perishable(b"PING\r\n")
-PONG = Perishable(b"PONG\r\n")
+# The server reads the two spaces around an empty reply subject as one.
+LASTING = b"PUB %b %b %d\r\n%b\r\n", b"HPUB %b %b %d %d\r\n%b%b\r\n"
+PERISHABLE = Perishable(LASTING[0]), Perishable(LASTING[1])
 
 
 class SubjectCache(dict[str, bytes]):
@@ -38,15 +42,17 @@ class SubjectCache(dict[str, bytes]):
 subjects = SubjectCache(check_subject)
 
 
-def publish_frame(subject: bytes, headers: bytes, payload: bytes, reply: bytes = b"") -> bytes:
-    """A `PUB` or an `HPUB`. The server reads the two spaces around an empty `reply` as one."""
+def publish_frame(
+    subject: bytes, headers: bytes, payload: bytes, reply: bytes = b"", forms: tuple[Frame, Frame] = LASTING
+) -> Frame:
+    """A `PUB` or an `HPUB`, which is `LASTING` or `PERISHABLE`."""
     if not headers:
-        return b"PUB %b %b %d\r\n%b\r\n" % (subject, reply, len(payload), payload)
+        return forms[0] % (subject, reply, len(payload), payload)
     size = len(headers)
-    return b"HPUB %b %b %d %d\r\n%b%b\r\n" % (subject, reply, size, size + len(payload), headers, payload)
+    return forms[1] % (subject, reply, size, size + len(payload), headers, payload)
 
 
-def describe_publish(frame: bytes) -> tuple[bytes, int]:
+def describe_publish(frame: Frame) -> tuple[bytes, int]:
     """The subject of a `publish_frame`, and its size as the server counts it."""
-    fields = frame[: frame.index(b"\r\n")].split(b" ")
+    fields = bytes(frame[: frame.index(b"\r\n")]).split(b" ")
     return fields[1], int(fields[-1])

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from natsgame.core.frames import PING, Perishable, describe_publish, publish_frame
+from natsgame.core.frames import PING, Frame, Perishable, describe_publish, publish_frame
 from natsgame.core.headers import HeadersLike, header_block, header_lines
 from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.runtime import Runtime
@@ -28,7 +28,7 @@ class Outbox:
     """The queue between every thread that sends and the link."""
 
     def __init__(self, runtime: Runtime, capacity: int) -> None:
-        self.frames: list[bytes] = []
+        self.frames: list[Frame] = []
         self.size = 0
         self.unchecked_until = 0
         """While `size` stays within this, a frame may be appended with no further check."""
@@ -54,7 +54,7 @@ class Outbox:
         """How many messages are waiting."""
         return len(self.frames) - self._control_frames
 
-    def put(self, frame: bytes) -> NatsError | None:
+    def put(self, frame: Frame) -> NatsError | None:
         """From any thread: queue a `publish_frame`, or return why not."""
         length = len(frame)
         if self.size + length <= self.unchecked_until:
@@ -73,10 +73,11 @@ class Outbox:
                 self.ping(_nothing)
                 self.flush()
             self._allow_more()
-            self.wake()
+            if self.frames:
+                self.wake()
             return None
 
-    def publish(self, frame: bytes) -> bool:
+    def publish(self, frame: Frame) -> bool:
         """From any thread: `put` a message that has no result of its own to carry a refusal."""
         if (error := self.put(frame)) is not None:
             self.count_refused(error)
@@ -220,7 +221,7 @@ class Outbox:
         limit = min(stretch_end, self.size + self._max_payload, self._capacity)
         self.unchecked_until = -1 if self._refusal or self._is_opening else limit
 
-    def _check(self, frame: bytes) -> NatsError | None:
+    def _check(self, frame: Frame) -> NatsError | None:
         raw_subject, size = describe_publish(frame)
         code, details = ErrorCode.LIMIT_EXCEEDED, dict[str, object]()
         if self._refusal:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from natsgame.core.frames import Perishable, publish_frame
+from natsgame.core.frames import PERISHABLE, publish_frame
 from natsgame.core.headers import parse_status
 from natsgame.core.message import Message
 from natsgame.core.operation import Callback, Operation, Side
@@ -55,19 +55,19 @@ class Request(Operation[T]):
         requests = self._requests
         requests.serial += 1
         self._reply = reply = b"%b%d" % (inbox or requests.inbox, requests.serial)
-        frame = publish_frame(self._subject, self._headers, self._payload, reply)
+        frame = publish_frame(self._subject, self._headers, self._payload, reply, PERISHABLE)
         requests.waiting[reply] = self
         if requests.inbox_denied:
             requests.deny_inbox()
-        elif (error := requests.outbox.put(Perishable(frame))) is None:
+        elif (error := requests.outbox.put(frame)) is None:
             self._sent = True
         else:
             self._fail(error)
 
     def _repeat(self) -> None:
         """Send it again with the same reply subject, so that a slow reply to either attempt counts."""
-        frame = publish_frame(self._subject, self._headers, self._payload, self._reply)
-        self._requests.outbox.put(Perishable(frame))
+        frame = publish_frame(self._subject, self._headers, self._payload, self._reply, PERISHABLE)
+        self._requests.outbox.put(frame)
 
     def _fail(self, error: NatsError) -> None:
         self._requests.forget(self)
