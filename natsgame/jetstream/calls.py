@@ -18,6 +18,9 @@ from natsgame.jetstream.ordering import ALONE, READ, WRITE, Gate, KeyGates, Mode
 
 T = TypeVar("T")
 
+FIRST_LOOK = 1.0
+"""Seconds after which a call looks up, to see whether it is being ignored."""
+
 
 class Line:
     """The calls to one bucket, or to all streams that are not buckets: a publish does not name its stream.
@@ -29,6 +32,10 @@ class Line:
     def __init__(self, api: Api, stream: str) -> None:
         self.api = api
         self.stream = stream
+        self.encoded_stream = stream.encode()
+        self.examined_on: bytes | None = None
+        self.direct_on: bytes | None = None
+        """The connections, by inbox, on which the bucket was examined for direct gets, and found fit."""
         self.gate = Gate()
         self.key_gates = KeyGates()
         self.stalled: dict[Call[Any], None] = {}
@@ -150,8 +157,7 @@ class Call(Request[T]):
         headers: bytes,
         payload: bytes,
     ) -> None:
-        # It looks up after a second, to see whether it is being ignored.
-        first_look = timeout if timeout < 1.0 else 1.0
+        first_look = timeout if timeout < FIRST_LOOK else FIRST_LOOK
         # Request's constructor is in line here: the call would cost a twentieth of a put.
         requests = self._requests = line.api.requests
         Operation.__init__(self, requests.runtime, side, callback, first_look)

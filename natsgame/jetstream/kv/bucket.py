@@ -11,6 +11,7 @@ from natsgame.core.runtime import check_count, check_handler
 from natsgame.core.subjects import check_key, quoted
 from natsgame.jetstream.calls import Lines
 from natsgame.jetstream.feed import ErrorHandler, Feed
+from natsgame.jetstream.kv.direct import CROWD, DirectGet, may_go_direct
 from natsgame.jetstream.kv.entry import Entry
 from natsgame.jetstream.kv.steps import DELETE, PURGE, Change, Get, KeySteps, only_after
 from natsgame.jetstream.kv.view import View
@@ -41,6 +42,7 @@ class Bucket:
         self._read_turns = lines.to_read(stream.stream)
         self._prefix = key_filter(stream, "").encode()
         self._get_subject = get_subject(stream.stream)
+        self._direct_subject = b"$JS.API.DIRECT.GET." + self._line.encoded_stream
 
     def put(
         self,
@@ -110,14 +112,18 @@ class Bucket:
         timeout: Duration | None = None,
     ) -> Operation[Entry]:
         """A key's entry, now or at `revision`. `KEY_NOT_FOUND` if it is absent, deleted or expired."""
-        runtime, subject = self._runtime, self._subject(key)
+        runtime, line, subject = self._runtime, self._line, self._subject(key)
         if revision is None:
             body = b'{"last_by_subj":"%b"}' % subject  # No character of a key needs escaping in JSON.
         else:
             body = b'{"seq":%d}' % check_count(revision, "revision")
         limit = runtime.default_timeout if timeout is None else runtime.timeout(timeout)
         with runtime.lock:
-            get = Get(self._line, runtime.game, callback, limit, self._get_subject, b"", body)
+            get: Get
+            if revision is None and line.gate.running >= CROWD and may_go_direct(line, limit):
+                get = DirectGet(line, runtime.game, callback, limit, self._direct_subject, b"", body)
+            else:
+                get = Get(line, runtime.game, callback, limit, self._get_subject, b"", body)
             get._key = key
             return get.submit(subject, READ)
 
