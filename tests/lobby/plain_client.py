@@ -66,13 +66,13 @@ class PlainClient:
     def sync(self):
         """Wait until the server has dealt with all that was sent, and collect what it sent before."""
         self.write(b"PING\r\n")
-        while self._read() != b"PONG":
+        while self.read() != b"PONG":
             pass
 
     def wait_until_closed(self):
         try:
             while True:
-                self._read()
+                self.read()
         except Closed:
             return
 
@@ -84,7 +84,7 @@ class PlainClient:
         while len(self.errors) == errors:
             if self.received and self.received[-1].subject == inbox:
                 return self.received[-1].data
-            self._read()
+            self.read()
         return None
 
     def encode(self, command):
@@ -104,7 +104,8 @@ class PlainClient:
         self.sync()
         return any(text.encode() in delivery.data for delivery in self.received)
 
-    def _read(self):
+    def read(self):
+        """Take the server's next line, and return its verb."""
         try:
             line = self._reader.readline()
         except (ConnectionError, ssl.SSLError):

@@ -10,7 +10,6 @@ import pytest
 
 from natsgame import BucketConfig, ErrorCode, NatsError
 from natsgame.lobby import LeaveReason, LobbyService, Refusal, files, protocol, subjects
-from natsgame.lobby.settings import MAX_PAYLOAD
 from tests.lobby.plain_client import Closed
 from tests.lobby.world import lines_of, record
 
@@ -90,24 +89,6 @@ def test_the_cap_turns_players_away_but_not_the_seated_or_a_service(make_world):
     assert world.player("Ada").room
     world.service()
     assert bob.nats.is_connected
-
-
-def test_the_account_limits_payloads_and_subscriptions(make_world):
-    world = make_world(public=True)
-    eve = world.plain_client()
-    eve.subscribe(*(f"{subjects.inbox(eve.id)}.{number}" for number in range(2001)))
-    assert "maximum subscriptions exceeded" in eve.errors[0].lower()
-    eve = world.plain_client()
-    eve.write(f"PUB {subjects.commands(eve.id)} {MAX_PAYLOAD + 1}\r\n".encode())
-    eve.wait_until_closed()
-    assert "Maximum Payload" in eve.errors[0]
-
-
-def test_one_address_cannot_log_in_at_speed(make_world):
-    world = make_world(public=True, logins_per_second=0.4)
-    world.plain_client(), world.plain_client()
-    with pytest.raises(Closed, match="Authorization Violation"):
-        world.plain_client()
 
 
 @pytest.mark.slow

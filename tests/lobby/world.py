@@ -101,9 +101,10 @@ class World:
         self.wait(nats.connect())
         return nats
 
-    def plain_client(self, seed=None, **options):
+    def plain_client(self, seed=None, *, logged_in=True, **options):
         client = self._resources.enter_context(closing(PlainClient(self, seed, **options)))
-        client.sync()
+        if logged_in:
+            client.sync()
         return client
 
     def client(self, name, settings=None, **options):
