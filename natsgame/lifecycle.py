@@ -18,6 +18,7 @@ from natsgame.core.task import Task, is_game_coroutine
 from natsgame.core.ticker import Ticker
 from natsgame.core.timers import Promise, Sleep
 from natsgame.errors import ErrorCode, NatsError
+from natsgame.jetstream.consuming import LatePull
 from natsgame.jetstream.context import JetStream
 from natsgame.settings import Settings
 from natsgame.transport.server_info import ServerInfo
@@ -246,4 +247,4 @@ def _awaits_drain(operation: Operation[Any] | None) -> bool:
 
 def _is_passive(operation: Operation[Any]) -> bool:
     """Whether it has nothing of its own for the server, so that nothing is lost with it."""
-    return isinstance(operation, (Sleep, Promise, _Connect)) or is_game_coroutine(operation)
+    return isinstance(operation, (Sleep, Promise, LatePull, _Connect)) or is_game_coroutine(operation)

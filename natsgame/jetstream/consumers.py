@@ -8,7 +8,7 @@ from natsgame.core.operation import Callback, Operation
 from natsgame.core.runtime import check_count, check_handler
 from natsgame.core.subjects import check_name, check_subject
 from natsgame.jetstream.config import ConsumerConfig
-from natsgame.jetstream.consuming import Consuming, PullJob
+from natsgame.jetstream.consuming import Consuming, LatePull, PullJob
 from natsgame.jetstream.feed import ErrorHandler, Feed
 from natsgame.jetstream.info import ConsumerInfo
 from natsgame.jetstream.manager import Manager
@@ -94,10 +94,15 @@ class Consumers(Manager):
         batch: int = 1,
         timeout: Duration | None = None,
     ) -> Operation[builtins.list[StreamMessage]]:
-        """Up to `batch` messages, as soon as there are any. None by the timeout is a success, and `[]`."""
+        """Up to `batch` messages, as soon as there are any. None by the timeout is a success, and `[]`.
+
+        A `drain` or `close` ends the wait early in the same way, and a pull made during one gives `[]`.
+        """
         consumer, runtime = self._consumer(stream, name), self._api.runtime
         check_count(batch, "batch")
         with runtime.lock:
+            if self._api.connection.interests.is_draining:
+                return LatePull(self._api, callback, runtime.timeout(timeout))
             job = PullJob(consumer, batch, callback, runtime.timeout(timeout))
             # Publishes go ahead once it has left. A purge or a deletion would overtake it in the server.
             turns = self._lines.to_read(stream) + self._lines.to_list()

@@ -9,7 +9,7 @@ from typing import Any
 from natsgame.core.frames import publish_frame
 from natsgame.core.headers import Headers, parse_status
 from natsgame.core.interests import Interest
-from natsgame.core.operation import Callback, Result
+from natsgame.core.operation import Callback, Operation, Result
 from natsgame.core.timers import Repeater, Signal
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 from natsgame.jetstream.api import RETRY_PAUSE, Api, Json
@@ -22,6 +22,27 @@ from natsgame.jetstream.resources import Resource
 log = logging.getLogger("natsgame.jetstream")
 
 _PUSH_CHECK_INTERVAL = 2.0
+# A `pull` asks over and over, so that a drain need not wait long for the server to end a request. Ending it
+# ourselves, by unsubscribing, drops a message that the server is just sending.
+_SHORT_POLL = 0.25
+
+
+class LatePull(Operation[list[StreamMessage]]):
+    """A `pull` made during a drain. It takes nothing, and slowly, so that a worker's loop lets that end."""
+
+    __slots__ = ()
+
+    def __init__(self, api: Api, callback: Callback[list[StreamMessage]] | None, timeout: float) -> None:
+        super().__init__(api.runtime, api.runtime.game, callback, min(timeout, _SHORT_POLL))
+
+    def _expire(self) -> None:
+        self._succeed([])
+
+    def _describe(self) -> str:
+        return "The pull"
+
+    def _delays_closing(self, deadline: float, horizon: float) -> bool:
+        return False
 
 
 class PullJob(Job[list[StreamMessage]]):
@@ -53,11 +74,13 @@ class PullJob(Job[list[StreamMessage]]):
             if left < 0.01 and self._sent:
                 await api.runtime.pause(LONG_POLL)
             outcome = await self._puller.pull(
-                batch, wait=min(max(left - 0.005, 0.001), LONG_POLL), until_full=False, max_bytes=None
+                batch, wait=min(max(left - 0.005, 0.001), _SHORT_POLL), until_full=False, max_bytes=None
             )
             if outcome is Outcome.DISTURBED and not self._messages:
                 self._is_healthy = False
                 await consumer.info()
+            elif api.connection.interests.is_draining:
+                break
             if outcome in (Outcome.DISTURBED, Outcome.CONTENDED) and not self._messages:
                 await api.runtime.pause(RETRY_PAUSE / 5)
         return self._messages

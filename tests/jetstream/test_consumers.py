@@ -1,5 +1,6 @@
 """Looking after consumers, `pull`, and acknowledging."""
 
+import os
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -92,6 +93,33 @@ def test_create_never_alters_a_consumer(nats, js, consumer):
     error = failure(nats, js.consumers.create("S", other), ErrorCode.CONSUMER_ALREADY_EXISTS)
     assert error.details["fields"] == ["ack_wait", "max_deliver"]
     assert consumer_info(nats).config == consumer.config
+
+
+def test_games_that_race_to_create_or_update_a_consumer_all_succeed(connect, stream):
+    games = [connect() for _ in range(6)]
+    for n in range(10):
+        racing = [
+            game.jetstream.consumers.create_or_update("S", ConsumerConfig(name=f"C{n}", max_deliver=i + 2))
+            for i, game in enumerate(games)
+        ]
+        assert {game.wait(each).name for game, each in zip(games, racing, strict=True)} == {f"C{n}"}
+
+
+def test_calls_that_race_with_a_deletion_succeed_or_say_that_it_is_gone(nats, js, connect, pump, stream):
+    games = [connect().jetstream.consumers for _ in range(6)]
+    for n in range(20):
+        name = add_consumer(nats, f"C{n}").name
+        updates = [
+            game.create_or_update("S", ConsumerConfig(name=name, max_deliver=i + 2), lambda _: None)
+            for i, game in enumerate(games[:3])
+        ]
+        deletion = js.consumers.delete("S", name, lambda _: None)
+        lookups = [game.info("S", name, lambda _: None) for game in games[3:]]
+        pump(lambda: all(each.done for each in (*updates, deletion, *lookups)))  # noqa: B023
+        assert all(each.result or each.result.error.code is ErrorCode.CONSUMER_NOT_FOUND for each in lookups)
+        # The server can remove the folder of a consumer that it has just made again, and then says so.
+        for each in (*updates, deletion):
+            assert each.result or f"obs{os.sep}{name}" in each.result.error.message
 
 
 def test_create_or_update_changes_what_differs_and_keeps_the_place(nats, js, stream):
@@ -276,6 +304,50 @@ def test_a_cancelled_pull_gives_its_messages_back_at_once(nats, remote, network,
         scope.add(pulling) if when == "in a scope" else pulling.cancel()
     network.resume()
     assert numbers(pull(nats)) == [0]
+
+
+@pytest.mark.parametrize("how", ["drain", "close"])
+@pytest.mark.parametrize("when", ["waiting", "not yet sent"])
+def test_leaving_ends_a_pull_on_an_empty_consumer_as_an_empty_success(nats, remote, consumer, how, when):
+    pulling = remote.jetstream.consumers.pull("S", "C", timeout=60)
+    if when == "waiting":
+        assert nats.run(lambda: waiting_pulls(nats), 5)
+    remote.close() if how == "close" else remote.wait(remote.drain(timeout=30))
+    assert (pulling.result.value, remote.errors) == ([], [])
+    fill(nats, 1)
+    assert pull(nats)[0].num_delivered == 1
+
+
+def test_a_drain_gives_a_pull_the_messages_that_are_on_their_way(nats, remote, network, stream):
+    add_consumer(nats, ack_policy="none")
+    pulling = remote.jetstream.consumers.pull("S", "C", timeout=60)
+    assert nats.run(lambda: waiting_pulls(nats), 5)
+    network.stall("to_client")
+    fill(nats, 1)
+    draining = remote.drain(timeout=30)
+    remote.run(after(0.3))
+    network.resume()
+    remote.wait(draining)
+    assert numbers(pulling.result.value or pull(nats)) == [0]
+
+
+@pytest.mark.parametrize("backlog", [0, 2000])
+def test_a_worker_that_pulls_in_a_loop_lets_a_drain_end(nats, remote, consumer, backlog):
+    done = []
+
+    async def work():
+        while True:
+            for message in await remote.jetstream.consumers.pull("S", "C", timeout=60):
+                done.append(await message.ack_confirmed())
+
+    fill(nats, backlog)
+    worker = remote.spawn(work())
+    assert remote.run(lambda: done or waiting_pulls(nats), 5)
+    remote.wait(remote.drain(timeout=30))
+    worker.cancel()
+    info = consumer_info(nats)
+    assert (info.num_pending, info.num_ack_pending) == (backlog - len(done), 0)
+    assert len(done) < 2000
 
 
 def test_only_an_unacknowledged_message_comes_again(nats, stream):
