@@ -10,7 +10,6 @@ import socket
 import ssl
 import time
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,7 +20,7 @@ from nats.errors import SecureConnWantedError
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.settings import Settings, login_in, public_url
 from natsgame.transport.io_thread import IoThread
-from natsgame.transport.link import Link, TcpLink, WebSocketLink
+from natsgame.transport.link import Link, TcpLink, TlsLink, TlsSession, WebSocketLink
 from natsgame.transport.login import login_options
 
 
@@ -87,14 +86,20 @@ class _Handshaker(Client):
         super().__init__()
         self.heard: bytes | None = None
         """All that the server has sent, or `None` before it accepted the connection."""
+        self.session: TlsSession | None = None
 
     @property
     def ssl_context(self) -> ssl.SSLContext:
-        # nats-py does not pass `tls_hostname` on to aiohttp, so the context itself insists on the name.
         context = super().ssl_context
-        if name := self.options.get("tls_hostname"):
-            wrap = partial(ssl.SSLContext.wrap_bio, context, server_hostname=name)
-            vars(context)["wrap_bio"] = lambda incoming, outgoing, **_: wrap(incoming, outgoing)
+
+        def wrap(incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO, **options: Any) -> ssl.SSLObject:
+            # nats-py does not pass `tls_hostname` on to aiohttp, so the context itself insists on the name.
+            name = self.options.get("tls_hostname") or options["server_hostname"]
+            cipher = ssl.SSLContext.wrap_bio(context, incoming, outgoing, server_hostname=name)
+            self.session = TlsSession(cipher, incoming, outgoing)
+            return cipher
+
+        vars(context)["wrap_bio"] = wrap
         return context
 
     async def greet(
@@ -123,13 +128,15 @@ class _Handshaker(Client):
         link: Link
         if isinstance(self._transport, WebSocketTransport):
             link = WebSocketLink(io, self._transport._client, self._transport._ws)
-            encrypted = bool(self._transport._using_tls)
         else:
             self._transport._io_reader.feed_eof()
             unread += await self._transport._io_reader.read()
-            link = TcpLink(io, self._transport._io_writer.transport, owner=self._transport)
-            encrypted = self._transport._io_writer.get_extra_info("ssl_object") is not None
-        return Greeting(link, public_url(address.url), self.info(), encrypted, rtt, unread)
+            bare = self._transport._bare_io_writer.transport
+            if self.session is None:
+                link = TcpLink(io, bare, owner=self._transport)
+            else:
+                link = TlsLink(io, bare, self.session, owner=self._transport)
+        return Greeting(link, public_url(address.url), self.info(), self.session is not None, rtt, unread)
 
     def lines(self) -> list[bytes]:
         return (self.heard or b"").split(b"\r\n")[:-1]

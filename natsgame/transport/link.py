@@ -6,13 +6,15 @@ A link's methods are called under the I/O thread's lock.
 import asyncio
 import contextlib
 import socket
+import ssl
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from natsgame.transport.io_thread import IoThread
 
 # One read is framed without letting go of the GIL, so this bounds how long a frame can be held up.
 _READ_SIZE = 120 * 1024
+_LARGEST_RECORD = 16 * 1024
 
 
 class LinkListener(Protocol):
@@ -69,7 +71,7 @@ class Link(ABC):
 
 
 class TcpLink(Link, asyncio.Protocol):
-    """TCP, with or without TLS."""
+    """Plain TCP."""
 
     def __init__(self, io: IoThread, transport: Any, *, owner: object) -> None:
         super().__init__(io)
@@ -80,16 +82,19 @@ class TcpLink(Link, asyncio.Protocol):
 
     def start(self, listener: LinkListener) -> None:
         self._listener = listener
-        self._transport.set_protocol(self)
         if self._transport.is_closing():
             self._io.loop.call_soon(self.connection_lost, None)
-        elif self._transport.get_extra_info("ssl_object") is None:
-            # Other threads write to a plain socket themselves, which spares a lone message the wait for
-            # the I/O thread. With a limit of 0, `_congested` says exactly when asyncio holds earlier bytes.
-            self._socket = self._transport.get_extra_info("socket").dup()
-            self.is_shared = True
-            self._transport.set_write_buffer_limits(0)
-            self._transport.max_size = _READ_SIZE
+        else:
+            self._take_over()
+
+    def _take_over(self) -> None:
+        self._transport.set_protocol(self)
+        # Other threads write to the socket themselves, which spares a lone message the wait for the I/O
+        # thread. With a limit of 0, `_congested` says exactly when asyncio holds earlier bytes.
+        self._socket = self._transport.get_extra_info("socket").dup()
+        self.is_shared = True
+        self._transport.set_write_buffer_limits(0)
+        self._transport.max_size = _READ_SIZE
 
     def write(self, data: bytes) -> None:
         if self._io.is_current or self._socket is None:
@@ -116,8 +121,11 @@ class TcpLink(Link, asyncio.Protocol):
         self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
-        self._io.run(self._listener.on_data, data)
+        self._io.run(self._receive, data)
         self._io.give_way(is_flooded=len(data) > _READ_SIZE // 2)
+
+    def _receive(self, data: bytes) -> None:
+        self._listener.on_data(data)
 
     def pause_writing(self) -> None:
         self._congested = True
@@ -133,6 +141,46 @@ class TcpLink(Link, asyncio.Protocol):
             self._socket.close()
             self._socket, self.is_shared = None, False
         super()._closed(error)
+
+
+class TlsSession(NamedTuple):
+    """TLS with no I/O: the cipher, and the two buffers between it and the socket."""
+
+    cipher: ssl.SSLObject
+    incoming: ssl.MemoryBIO
+    outgoing: ssl.MemoryBIO
+
+
+class TlsLink(TcpLink):
+    """TLS over TCP. It takes over the session that asyncio began, whose own TLS serves one thread only."""
+
+    def __init__(self, io: IoThread, transport: Any, session: TlsSession, *, owner: object) -> None:
+        super().__init__(io, transport, owner=owner)
+        self._cipher, self._incoming, self._outgoing = session
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._cipher.write(data)
+        except ssl.SSLError as error:
+            self.close(f"The connection broke: {error}")
+        else:
+            super().write(self._outgoing.read())
+
+    def _take_over(self) -> None:
+        self._transport.get_protocol().connection_lost(None)  # Retires asyncio's TLS, and not the socket.
+        super()._take_over()
+
+    def _receive(self, data: bytes) -> None:
+        self._incoming.write(data)
+        records = []
+        try:
+            while self._incoming.pending and (record := self._cipher.read(_LARGEST_RECORD)):
+                records.append(record)
+        except (ssl.SSLWantReadError, ssl.SSLZeroReturnError):  # Half a record, or the server's goodbye.
+            pass
+        except ssl.SSLError as error:
+            self.close(f"The connection broke: {error}")
+        super()._receive(b"".join(records))
 
 
 class WebSocketLink(Link):

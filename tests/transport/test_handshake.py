@@ -3,6 +3,7 @@
 import random
 import socket
 import sys
+import threading
 
 import pytest
 
@@ -87,6 +88,33 @@ def test_a_transport_carries_a_login_bursts_and_large_messages_through_a_restart
     pump(lambda: len(other) == 3)
     assert events.errors == []
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+@pytest.mark.parametrize("transport", ["tcp", "tls"])
+def test_a_lone_message_leaves_without_the_io_thread(set_up, make_subsystem, transport):
+    _, settings = set_up(transport)
+    sender, receiver = connected(make_subsystem(**settings)), connected(make_subsystem(**settings))
+    received, is_held, released = listen(receiver, "a"), threading.Event(), threading.Event()
+    sender.wait(sender.flush())
+    sender._runtime.io.loop.call_soon_threadsafe(lambda: (is_held.set(), released.wait(15)))
+    assert is_held.wait(5)
+    sender.tick()
+    sender.publish("a", "now")
+    arrived = receiver.run(lambda: received, 5)
+    released.set()
+    assert arrived
+
+
+def test_a_damaged_tls_record_costs_only_a_reconnect(set_up, make_subsystem, pump):
+    _, settings = set_up("tls")
+    nats = connected(make_subsystem(**settings))
+    reasons = []
+    nats.push_handlers(on_disconnected=reasons.append)
+    record = b"\x17\x03\x03\x00\x20" + bytes(32)
+    nats._runtime.io.loop.call_soon_threadsafe(nats._connection._link.data_received, record)
+    pump(lambda: reasons and nats.is_connected)
+    assert "The connection broke: [SSL" in reasons[0]
+    nats.wait(nats.flush())
 
 
 @pytest.mark.parametrize("transport", ["tcp", "tls", "wss"])
