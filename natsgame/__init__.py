@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from natsgame.core.message import Message
     from natsgame.core.operation import Callback, Operation, Result
     from natsgame.core.payload import Payload, encode_payload
+    from natsgame.core.runtime import check_handler
     from natsgame.core.scope import Handle, Scope
-    from natsgame.core.subjects import escape_token, unescape_token
+    from natsgame.core.subjects import check_subject, escape_token, unescape_token
     from natsgame.core.subscription import Subscription
     from natsgame.core.timers import Promise
     from natsgame.credentials import Credentials, TlsSettings
@@ -55,8 +56,9 @@ _HOMES = {
     "core.message": "Message",
     "core.operation": "Callback Operation Result",
     "core.payload": "Payload encode_payload",
+    "core.runtime": "check_handler",
     "core.scope": "Handle Scope",
-    "core.subjects": "escape_token unescape_token",
+    "core.subjects": "check_subject escape_token unescape_token",
     "core.subscription": "Subscription",
     "core.timers": "Promise",
     "credentials": "Credentials TlsSettings",
@@ -135,6 +137,8 @@ __all__ = [
     "Subsystem",
     "TlsSettings",
     "View",
+    "check_handler",
+    "check_subject",
     "encode_payload",
     "escape_token",
     "get_subsystem",

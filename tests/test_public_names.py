@@ -21,8 +21,8 @@ PUBLIC = """
     Entry ErrorCode EventSource Feed Handle Headers InvalidParameterError JetStream KeyValue Message NatsError
     Operation Payload Promise PubAck Publisher ReplayPolicy Result Retention Scope ServerInfo Settings Stats
     Storage StreamConfig StreamConfigBuilder StreamInfo StreamMessage StreamState Streams Subscription
-    Subsystem TlsSettings View encode_payload escape_token get_subsystem parse_duration parse_size
-    unescape_token
+    Subsystem TlsSettings View check_handler check_subject encode_payload escape_token get_subsystem
+    parse_duration parse_size unescape_token
 """
 
 # A part may import those on its own line and below. What is not named here is on the last line.

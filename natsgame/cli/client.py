@@ -1,4 +1,4 @@
-"""What `doctor`, `apply` and `tail` share: reading the settings, connecting, and printing safely."""
+"""What the commands that connect share: reading the settings, connecting, and printing safely."""
 
 import argparse
 import logging
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from natsgame import NatsError, Settings, Subsystem
 from natsgame.lobby import load_settings
-from natsgame.settings import login_in
+from natsgame.lobby.client.identity import has_login
 
 USING_THE_BACKEND = "This is a --public server, so the backend's login is used."
 FINDING_THE_BACKEND = "run this on the server's machine, or set NATSGAME_LOGINS"
@@ -27,14 +27,16 @@ def with_backend_login(settings: Settings) -> Settings:
     return backend
 
 
-def has_login(settings: Settings) -> bool:
-    """Whether the settings hold a login, in `credentials` or in an address."""
-    return bool(settings.credentials) or any(map(login_in, settings.servers))
-
-
 def lacks_login(error: NatsError, settings: Settings) -> bool:
     """Whether a connect failed because the server wants a login and the settings have none."""
     return error.details.get("cause") == "login" and not has_login(settings)
+
+
+def connect(nats: Subsystem) -> None:
+    """Connect, or raise why not. Without `auto_reconnect`, each server has the time to fail once."""
+    settings = nats.settings
+    patience = len(settings.servers) * settings.connect_timeout + settings.request_timeout
+    nats.wait(nats.connect(timeout=patience))
 
 
 @contextmanager
@@ -44,10 +46,8 @@ def connected(settings: Settings, *, reconnect: bool = False) -> Iterator[Subsys
     logging.getLogger("natsgame").setLevel(logging.CRITICAL)
     passive = settings.replace(auto_create=False, auto_subscribe=(), auto_reconnect=reconnect)
     with Subsystem(passive) as nats:
-        # Without `reconnect` each server is tried once, and has the time to fail with its own cause.
-        patience = len(settings.servers) * settings.connect_timeout + settings.request_timeout
         try:
-            nats.wait(nats.connect(timeout=patience))
+            connect(nats)
         except NatsError as error:
             if not lacks_login(error, settings):
                 raise

@@ -15,14 +15,15 @@ from natsgame.cli.client import (
     USING_THE_BACKEND,
     add_settings_option,
     connected,
-    has_login,
     lacks_login,
     printable,
 )
-from natsgame.cli.drift import Drift, declares_anything, overlap, survey
+from natsgame.cli.drift import Drift, declares_anything, survey
 from natsgame.cli.guest import Guest
 from natsgame.jetstream.config.options import covers
 from natsgame.lobby import LobbyError, LobbySettings, Refusal, load_settings
+from natsgame.lobby.client.identity import has_login
+from natsgame.lobby.subjects import overlap
 from natsgame.settings import public_url
 
 Verdict = Literal["ok", "note", "FAIL"]

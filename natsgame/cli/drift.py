@@ -9,6 +9,7 @@ from typing import Any
 
 from natsgame import ErrorCode, NatsError, Operation, Settings, StreamConfig, Subsystem
 from natsgame.jetstream.config import Config, Difference
+from natsgame.lobby.subjects import overlap
 
 _NOT_FOUND = {ErrorCode.STREAM_NOT_FOUND, ErrorCode.BUCKET_NOT_FOUND, ErrorCode.CONSUMER_NOT_FOUND}
 
@@ -92,17 +93,6 @@ def survey(nats: Subsystem, settings: Settings) -> list[Drift]:
             drift.obstacle = error
         drifts.append(drift)
     return drifts
-
-
-def overlap(first: str, second: str) -> bool:
-    """Whether some subject matches both patterns."""
-    ones, others = first.split("."), second.split(".")
-    for pair in zip(ones, others, strict=False):
-        if ">" in pair:
-            return True
-        if pair[0] != pair[1] and "*" not in pair:
-            return False
-    return len(ones) == len(others)
 
 
 def _find_overlaps(nats: Subsystem, declared: list[tuple[StreamConfig, Drift]]) -> None:

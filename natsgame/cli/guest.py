@@ -1,8 +1,9 @@
 """A player who exists for one run of `doctor`, and leaves nothing on this machine or in the lobby."""
 
 from natsgame import Credentials, Settings, Subsystem
-from natsgame.cli.client import connected, has_login
+from natsgame.cli.client import connected
 from natsgame.lobby import files, protocol, subjects
+from natsgame.lobby.client.identity import has_login
 from natsgame.lobby.client.link import ServiceLink
 
 

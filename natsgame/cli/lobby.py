@@ -3,14 +3,19 @@
 import argparse
 import logging
 import signal
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 
-from natsgame import ErrorCode, NatsError, Subsystem
-from natsgame.lobby import LobbyService, load_settings
+from natsgame import ErrorCode, NatsError, Settings, Subsystem
+from natsgame.cli.client import connect
+from natsgame.lobby import LobbyService, LobbySettings, load_settings
 from natsgame.lobby.hosting.logins import explain_missing_login
 
 _PASSING = (ErrorCode.NOT_CONNECTED, ErrorCode.TIMEOUT, ErrorCode.NO_RESPONDERS)
 _LASTING_CAUSES = ("tls", "file", "not_nats")
+_PAUSE = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Serve, or do the one thing that was asked."""
     logging.basicConfig(format="%(asctime)s %(message)s")
-    with Subsystem(load_settings("service")) as nats:
+    if not (args.players or args.bans) and args.ban is None and args.unban is None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            _serve_once_possible()
+        return 0
+    with _connected(load_settings("service")) as nats:
         service = LobbyService(nats)
         if args.players:
             for room, players in nats.wait(service.players()).items():
@@ -37,34 +47,45 @@ def run(args: argparse.Namespace) -> int:
         elif args.unban is not None:
             nats.wait(service.unban(args.unban))
             print(f"{args.unban} is not banned.")
-        elif args.bans:
-            print("\n".join(nats.wait(service.bans())) or "Nobody is banned.")
         else:
-            _serve(nats, service)
+            print("\n".join(nats.wait(service.bans())) or "Nobody is banned.")
     return 0
 
 
-def _serve(nats: Subsystem, service: LobbyService) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        _start(nats, service)
+@contextmanager
+def _connected(settings: Settings) -> Iterator[Subsystem]:
+    """A subsystem that has connected at its one attempt."""
+    LobbySettings.read(settings)  # A mistake there is reported with or without a server.
+    with Subsystem(settings.replace(auto_reconnect=False)) as nats:
+        try:
+            connect(nats)
+        except NatsError as error:
+            raise explain_missing_login(error, settings) from None
+        yield nats
+
+
+def _serve_once_possible() -> None:
+    """The server may well start after the service, as when the machine boots."""
+    for attempt in count():
+        try:
+            # Read each time: the login of a public server may be found only once that runs.
+            return _serve(load_settings("service"))
+        except NatsError as error:
+            if error.code not in _PASSING or error.details.get("cause") in _LASTING_CAUSES:
+                raise
+            if attempt == 0:
+                print(f"Waiting for the server. {error.message}")
+        time.sleep(_PAUSE)
+
+
+def _serve(settings: Settings) -> None:
+    with _connected(settings):
+        pass  # A subsystem that reconnects would go on trying whatever the cause.
+    with Subsystem(settings) as nats, ExitStack() as serving:
+        service = LobbyService(nats)
+        serving.callback(service.stop)
+        nats.wait(service.start())
         logins = "with a login for each player" if service.limits.signing_key_file else "without logins"
         print(f"The lobby service is running at {nats.server_info and nats.server_info.url}, {logins}.")
         print("Press Ctrl-C to stop.")
         nats.run()
-    service.stop()
-
-
-def _start(nats: Subsystem, service: LobbyService) -> None:
-    """The server may well start after the service, as when the machine boots."""
-    has_said_so = False
-    while True:
-        try:
-            nats.wait(nats.connect(timeout=1))
-            return nats.wait(service.start())
-        except NatsError as error:
-            if error.code not in _PASSING or error.details.get("cause") in _LASTING_CAUSES:
-                raise explain_missing_login(error, nats.settings) from None
-            if not has_said_so:
-                print(f"Waiting for the server. {error.message}")
-            has_said_so = True

@@ -67,8 +67,3 @@ class LobbyError(NatsError):
             maybe_applied=maybe_applied,
         )
         self.refusal = refusal
-
-
-def without_promise(error: NatsError) -> str:
-    """The message of a subsystem's failed `connect`, for a caller that will not go on trying."""
-    return error.message.removesuffix(" Still trying.")

@@ -51,8 +51,8 @@ class LobbySettings:
 
     def lets_call(self, player: str, subject: str) -> bool:
         """Whether `subject` is one of `player_subjects` for this player."""
-        own = (subjects.fill_in(pattern, player).split(".") for pattern in self.player_subjects)
-        return any(_overlap(pattern, subject.split(".")) for pattern in own)
+        own = (subjects.fill_in(pattern, player) for pattern in self.player_subjects)
+        return any(subjects.overlap(pattern, subject) for pattern in own)
 
     @classmethod
     def read(cls, settings: Settings) -> Self:
@@ -116,20 +116,11 @@ def _player_subjects(value: object) -> tuple[str, ...]:
                 'your own, other than "lobby", and make {player} one whole token.'
             )
     for first, second in combinations(patterns, 2):
-        if _overlap(first.split("."), second.split(".")):
+        if subjects.overlap(subjects.fill_in(first, "*"), subjects.fill_in(second, "*")):
             raise InvalidParameterError(
                 f"{first!r} and {second!r} can match the same subject, so its sender would be in doubt."
             )
     return patterns
-
-
-def _overlap(first: list[str], second: list[str]) -> bool:
-    for pair in zip(first, second, strict=False):
-        if ">" in pair:
-            return True
-        if pair[0] != pair[1] and {"*", "{player}"}.isdisjoint(pair):
-            return False
-    return len(first) == len(second)
 
 
 _MORE_TOKENS = r"(\.([-\w]+|\*))*"

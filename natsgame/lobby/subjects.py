@@ -88,6 +88,17 @@ def fill_in(pattern: str, player: str) -> str:
     return pattern.replace("{player}", player)
 
 
+def overlap(first: str, second: str) -> bool:
+    """Whether some subject matches both patterns."""
+    ones, others = first.split("."), second.split(".")
+    for pair in zip(ones, others, strict=False):
+        if ">" in pair:
+            return True
+        if pair[0] != pair[1] and "*" not in pair:
+            return False
+    return len(ones) == len(others)
+
+
 def may_publish(player: str, player_subjects: Sequence[str]) -> list[str]:
     """All that `player` may publish on."""
     own = [fill_in(pattern, player) for pattern in player_subjects]

@@ -37,8 +37,11 @@ class KeyedLock:
         self._nats = nats
         self._queues: dict[Hashable, deque[Promise[None]]] = {}
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._queues
+
     @asynccontextmanager
-    async def take(self, key: Hashable, *, timeout: float = 5.0) -> AsyncIterator[None]:
+    async def take(self, key: Hashable, *, timeout: float | None = 5.0) -> AsyncIterator[None]:
         """Run a block once those that asked earlier for `key` have ended."""
         if key in self._queues:
             await self._wait(key, timeout)
@@ -49,8 +52,8 @@ class KeyedLock:
         finally:
             self._pass_on(key)
 
-    async def _wait(self, key: Hashable, timeout: float) -> None:
-        turn: Promise[None] = self._nats.promise(timeout=max(timeout, 0))
+    async def _wait(self, key: Hashable, timeout: float | None) -> None:
+        turn: Promise[None] = self._nats.promise(timeout=timeout)
         self._queues[key].append(turn)
         try:
             await _in_time(self._nats, turn)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from natsgame import ErrorCode, NatsError, Settings
+from natsgame import ErrorCode, NatsError, Settings, Subsystem
 from natsgame.cli import main, public
 from natsgame.devtools import find_server, server_version
 from natsgame.devtools.ports import ReservedPort
@@ -20,6 +20,7 @@ from natsgame.lobby import LobbyClient, LobbyService, load_settings
 from natsgame.lobby.hosting import logins
 from tests.lobby.public import Command, prepare, public_lobby, public_server, skip_without_auth_callout  # noqa: F401
 from tests.lobby.world import Conversation, record
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -266,13 +267,28 @@ def test_a_cluster_with_two_services_carries_on_when_a_node_dies(make_world, req
     world.until(lambda: refused and clients[2].nats.state == "disconnected")
 
 
-def test_a_service_that_gives_up_does_not_claim_to_be_trying(make_world, monkeypatch, capsys):
+@pytest.mark.parametrize("words", [[], ["--players"]])
+def test_a_command_that_gives_up_does_not_claim_to_be_trying(make_world, monkeypatch, capsys, caplog, words):
     monkeypatch.setenv("NATS_URL", make_world(services=0).server.url.replace("nats:", "tls:"))
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    assert main(["lobby"]) == 1
-    last_words = capsys.readouterr().err.splitlines()[-1]
-    assert "TLS" in last_words
-    assert "trying" not in last_words
+    assert main(["lobby", *words]) == 1
+    said = capsys.readouterr().err + caplog.text
+    assert "TLS" in said
+    assert "trying" not in said.lower()
+
+
+@pytest.mark.slow
+def test_a_service_waits_for_a_public_server_that_has_never_run_and_outlasts_it(tmp_path, port):
+    skip_without_auth_callout()
+    (tmp_path / "settings.toml").write_text(f'[nats]\nservers = "127.0.0.1:{port}"\nauto_reconnect = false')
+    words = "server", "--public", "--host", "127.0.0.1", "--port", port, "--data", tmp_path / "data"
+    with closing(Command(tmp_path / "lobby.txt", "lobby", env=os.environ)) as service:
+        wait_for(lambda: "Waiting for the server" in service.output(), 30)
+        for _ in range(2):
+            with closing(Command(tmp_path / "server.txt", *words, env=os.environ).wait_until_running()):
+                service.wait_until_running()
+                with Subsystem(Settings.load(tmp_path / "data" / "public" / "player-settings.toml")) as nats:
+                    assert nats.wait(LobbyClient(nats, name="Ada").connect(timeout=20)).name == "Ada"
 
 
 def test_the_operators_commands(world, monkeypatch, capsys):

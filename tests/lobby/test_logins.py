@@ -58,6 +58,23 @@ def test_authenticate_decides_who_plays_and_may_be_async(make_world):
     assert not re.search("right|wrong|odd", world.server.log().replace(str(world.folder), ""))
 
 
+@pytest.mark.parametrize("ticket", [lambda: 1 / 0, lambda: None, lambda: b"bytes"])
+def test_a_ticket_function_that_fails_is_not_blamed_on_the_service(make_world, ticket):
+    world = make_world(services=0)
+    ada = world.client("Ada", account="steam:1", ticket=ticket)
+    errors = record(ada.nats, "on_error")
+    ada.connect(lambda _: None, timeout=0.1)
+    world.until(lambda: errors)
+    assert "ticket function" in world.result(ada.connect(timeout=0.1)).error.message
+
+
+def test_a_long_ticket_needs_only_the_documented_line(make_world, tmp_path):
+    (extra := tmp_path / "more.conf").write_text("max_control_line: 8192")
+    world, ticket = make_world(services=0, public=True, options=("--include", extra)), "ab" * 2560
+    world.service(lambda login: login.ticket == ticket)
+    assert world.player("Ada", account="steam:1", ticket=ticket).nats.is_connected
+
+
 def test_without_authenticate_an_account_is_refused_and_its_connection_expires(make_world):
     world = make_world(public=True)
     refused = world.plain_client(login={"user": "ada", "pass": "anything"})

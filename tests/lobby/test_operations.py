@@ -105,6 +105,20 @@ def test_a_client_made_straight_after_leave_and_close_is_the_same_guest_without_
     assert world.wait(again.create_room("Next")).is_host
 
 
+@pytest.mark.parametrize("last_gave_up", [False, True])
+def test_a_client_that_is_closed_during_a_long_connect_falls_silent(make_world, last_gave_up):
+    world = make_world(services=0)
+    ada = world.client("Ada", settings=world.settings.replace(request_timeout=0.1))
+    connecting = ada.connect(timeout=30)
+    if last_gave_up:
+        assert not world.result(ada.quick_match())
+    ada.close()
+    world.wait(ada.nats.sleep(0.2))  # Longer than an operation may take by default.
+    world.service()
+    world.wait(connecting)
+    assert "Not in the lobby" in world.result(ada.say("Still here?", timeout=15)).error.message
+
+
 def test_an_event_handler_may_return_a_coroutine(world):
     hosts, guests = world.room_of(world.player("Ada"), world.player("Bob"))
 

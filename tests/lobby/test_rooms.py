@@ -96,6 +96,15 @@ def test_properties_merge_and_are_copied_when_called(world):
     assert hosts.properties == {"map": "moon", "teams": ["red"]}
 
 
+def test_what_the_lobby_hands_out_can_be_passed_back(world):
+    (room,) = world.room_of(world.player("Ada"), properties={"map": "moon"})
+    world.wait(room.set_player_properties({"score": 3}))
+    world.wait_all([room.set_properties({"best": room.me.properties}), room.set_ready(), room.start()])
+    world.wait(room.finish([room.properties, room.me]))
+    assert room.result[0] == {"map": "moon", "best": {"score": 3}}
+    assert room.result[1]["properties"] == {"score": 3}
+
+
 def test_of_two_moves_from_one_position_one_is_made(world):
     hosts, guests = world.room_of(*world.players(2))
     first = hosts.set_properties({"turn": 1, "board": "x"}, expect={"turn": None})
@@ -189,6 +198,12 @@ def test_mistakes_in_the_calling_code_raise_at_once(world):
         lambda: room.send("a.b", b""),
         lambda: room.receive("*", print),
         lambda: room.receive("move", lambda message: None),
+        lambda: room.receive("move", lambda player, message: (yield)),
+        lambda: ada.request("save.{player}.\x00"),
+        lambda: ada.request("save.{player}." + "x" * 5000),
+        lambda: LobbyService(ada.nats, authenticate=lambda: True),
+        lambda: world.client("Bob", account="bob", ticket=b"bytes"),
+        lambda: world.client("Bob", account="bob", ticket=lambda account: "ticket"),
         lambda: room.push_handlers(on_chatt=print),
     ):
         with pytest.raises(InvalidParameterError):

@@ -1,9 +1,9 @@
 """Checks of what the game passes in. A wrong type is a mistake in the code, and raises at once."""
 
-import inspect
-import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
+
+import msgspec
 
 from natsgame import InvalidParameterError
 from natsgame.lobby import protocol, subjects
@@ -22,18 +22,6 @@ def typed(value: object, kind: type[T], what: str) -> T:
     return value
 
 
-def handler(function: Any, *parameters: str) -> None:
-    """Refuse a function that cannot take `parameters` now, and not at the first message."""
-    try:
-        inspect.signature(function).bind(*parameters)
-    except TypeError:
-        raise InvalidParameterError(
-            f"The handler must be a function that takes ({', '.join(parameters)})."
-        ) from None
-    except ValueError:  # Some built-ins do not tell.
-        pass
-
-
 def text(value: object, what: str) -> str:
     """Something that a player typed, ready to send. What is far too long stays so, and is refused."""
     typed_text = typed(value, str, what)
@@ -48,16 +36,6 @@ def player_id(value: object) -> str:
     return found
 
 
-def subject(value: object) -> str:
-    """A subject to call. A wildcard belongs only in the pattern that allows it."""
-    given = typed(value, str, "subject")
-    if not all(re.fullmatch(r"[^\s*>]+", token) for token in given.split(".")):
-        raise InvalidParameterError(
-            f'The subject {given[:70]!r} has a space, a wildcard or an empty token. Try "save.{{player}}".'
-        )
-    return given
-
-
 def capacity(value: object) -> int | None:
     """A room's capacity, or `None` for the lobby's default."""
     if value is not None and not 1 <= typed(value, int, "capacity") < 2**31:
@@ -68,7 +46,7 @@ def capacity(value: object) -> int | None:
 def data(value: object, what: str) -> Any:
     """A plain copy of `value`, which the game is then free to change."""
     try:
-        copy = protocol.decode(protocol.encode([value]), list)
+        copy = protocol.decode(msgspec.msgpack.encode([value], enc_hook=_as_dict), list)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InvalidParameterError(f"{what} cannot be sent as MessagePack: {error}.") from None
     if copy is None:
@@ -84,3 +62,10 @@ def properties(value: object) -> Properties:
         raise InvalidParameterError('properties must be a dict with text for keys, such as {"mode": "duel"}.')
     copy: Properties = data(dict(value), "properties")
     return copy
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    """The lobby's own read-only `properties` are the mappings that a game is likeliest to pass on."""
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it holds an object of type {type(value).__name__}")
+    return dict(value)

@@ -17,6 +17,7 @@ from natsgame import (
     Operation,
     Payload,
     Subsystem,
+    check_subject,
     encode_payload,
     parse_duration,
 )
@@ -223,7 +224,7 @@ class LobbyClient(EventSource):
         if callable(data):
             return self.request(subject, b"", data, timeout=timeout)
         nats, payload = self._session.nats, encode_payload(data)
-        filled_in = subjects.fill_in(arguments.subject(subject), self.player.id)
+        filled_in = subjects.fill_in(check_subject(subject), self.player.id)
         seconds = None if timeout is None else parse_duration(timeout)
 
         async def request() -> Message:

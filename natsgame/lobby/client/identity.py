@@ -4,10 +4,19 @@ import threading
 from collections.abc import Callable, Iterator
 from itertools import chain, count, takewhile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
-from natsgame import Credentials, NatsError, Subsystem, escape_token
+from natsgame import (
+    Credentials,
+    InvalidParameterError,
+    NatsError,
+    Settings,
+    Subsystem,
+    check_handler,
+    escape_token,
+)
 from natsgame.lobby import files, subjects
 from natsgame.lobby.protocol import Versioned
 
@@ -61,13 +70,17 @@ class Account:
     """A player whom the game's `authenticate` knows."""
 
     def __init__(self, account: str, ticket: str | Callable[[], str]) -> None:
+        if callable(ticket):
+            check_handler(ticket, "ticket")
+        else:
+            _check_ticket(ticket)
         self._account = account
         self._ticket = ticket
         self.id = subjects.account_id(account)
 
     def credentials(self) -> Credentials:
         """The login for one attempt to connect."""
-        ticket = self._ticket() if callable(self._ticket) else self._ticket
+        ticket = _check_ticket(self._ticket()) if callable(self._ticket) else self._ticket
         return Credentials(user=self._account, password=ticket)
 
     def remember(self, name: str) -> None:
@@ -75,6 +88,17 @@ class Account:
 
     def release(self) -> None:
         """An account holds nothing on this machine."""
+
+
+def has_login(settings: Settings) -> bool:
+    """Whether the settings hold a login, in `credentials` or in an address. It then stands for a player's."""
+    return bool(settings.credentials) or any("@" in urlsplit(url).netloc for url in settings.servers)
+
+
+def _check_ticket(ticket: object) -> str:
+    if not (isinstance(ticket, str) and ticket):
+        raise InvalidParameterError("A ticket must be text, and not empty. For bytes, pass ticket.hex().")
+    return ticket
 
 
 def _claim(folder: Path, profile: str, name: str, nats: Subsystem) -> Path:

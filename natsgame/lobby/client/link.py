@@ -19,6 +19,7 @@ T = TypeVar("T")
 # How long the first attempt waits for a service that may have died. Later ones wait longer.
 _FIRST_PATIENCE = 1.0
 _PAUSE = 0.1
+_JOB = "job"
 _PASSING = (ErrorCode.TIMEOUT, ErrorCode.NOT_CONNECTED, ErrorCode.NO_RESPONDERS)
 
 # By the subsystem's id, so that a new client's jobs wait for those that a closed one left behind.
@@ -40,11 +41,6 @@ class ServiceLink:
         self._last: Operation[Any] | None = None
 
     @property
-    def is_idle(self) -> bool:
-        """Whether the last job has ended."""
-        return self._last is None or self._last.done
-
-    @property
     def time_left(self) -> float:
         """The seconds that the running job has left."""
         return max(0.0, self._deadline - time.monotonic())
@@ -57,10 +53,23 @@ class ServiceLink:
         operation = self._last = self.nats.spawn(self._in_turn(job, seconds), callback, outlives_scope=True)
         return operation
 
+    def when_idle(self, function: Callable[[], None]) -> None:
+        """Call `function` once every job so far has ended, which may be now."""
+
+        async def call_in_turn() -> None:
+            async with self._turns.take(_JOB, timeout=None):
+                function()
+
+        # The last job may not have asked for its turn yet, or may have given up while others still run.
+        if _JOB in self._turns or (self._last and not self._last.done):
+            self.nats.spawn(call_in_turn())
+        else:
+            function()
+
     async def _in_turn(self, job: Callable[[], Awaitable[T]], seconds: float) -> T:
         # Nothing is sent before this step, and a game may load for a long time before its first tick.
         deadline = time.monotonic() + seconds
-        async with self._turns.take("job", timeout=seconds):
+        async with self._turns.take(_JOB, timeout=seconds):
             self._deadline = deadline
             # A game that calls in a loop is slowed down here, and so is never taken for a flood.
             if (rest := self._resume_at - time.monotonic()) > 0:
@@ -140,7 +149,8 @@ def _read(reply: bytes, kind: type[T]) -> T:
 def _gave_up(cause: ErrorCode, maybe_applied: bool) -> LobbyError:
     message = {
         ErrorCode.NO_RESPONDERS: "The lobby service is not running. `natsgame lobby` starts it.",
-        ErrorCode.NOT_CONNECTED: "The lobby's server cannot be reached. Check the connection.",
+        # A public server lets nobody back in while no service runs.
+        ErrorCode.NOT_CONNECTED: "Cannot reach the lobby. The network, its server or its service is down.",
     }.get(cause, "")
     code = ErrorCode.TIMEOUT if maybe_applied else cause
     return LobbyError(Refusal.UNAVAILABLE, message, code=code, maybe_applied=maybe_applied)

@@ -12,11 +12,11 @@ from natsgame import ErrorCode, Message, NatsError, Subsystem
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.client.browser import Browser
 from natsgame.lobby.client.feed import ChatFeed, to_chat_line
-from natsgame.lobby.client.identity import Account, Guest
+from natsgame.lobby.client.identity import Account, Guest, has_login
 from natsgame.lobby.client.link import ServiceLink
 from natsgame.lobby.client.room import Room
 from natsgame.lobby.records import ChatLine, LeaveReason, Player
-from natsgame.lobby.refusals import LobbyError, Refusal, without_promise
+from natsgame.lobby.refusals import LobbyError, Refusal
 from natsgame.lobby.settings import LobbySettings
 from natsgame.lobby.state import RoomState
 from natsgame.lobby.waiting import connection_of
@@ -82,10 +82,7 @@ class Session:
     def close(self) -> None:
         """Free the identity now, and fall silent once a `leave` on the line before has gone."""
         self._identity.release()
-        if self.link.is_idle:
-            self._end(None)
-        else:
-            self.link.run(lambda: self.nats.sleep(0), lambda _: self._end(None), None)
+        self.link.when_idle(lambda: self._end(None))
 
     async def take_seat(self, command: protocol.SeatCommand) -> Room:
         """Get a seat, and the room's chat."""
@@ -139,12 +136,11 @@ class Session:
 
     async def _log_in(self) -> None:
         # A private server may have a login of its own, which all its players share.
-        settings = self.nats.settings
-        has_login = settings.credentials or any("@" in url for url in settings.servers)
+        is_shared = has_login(self.nats.settings)
         while True:
             try:
                 await self.nats.connect(
-                    credentials=None if has_login else self._identity.credentials,
+                    credentials=None if is_shared else self._identity.credentials,
                     inbox_prefix=subjects.inbox(self.me.id),
                     auto_create=False,
                     timeout=max(self.link.time_left, 0.001),
@@ -154,11 +150,10 @@ class Session:
                 if error.code in (ErrorCode.NOT_CONNECTED, ErrorCode.TIMEOUT):
                     raise _unreachable(error) from error
                 # The server says this too while no service is there to judge the login.
-                if error.code is not ErrorCode.AUTHENTICATION_FAILED or has_login:
+                if error.code is not ErrorCode.AUTHENTICATION_FAILED or is_shared:
                     raise
                 if not self.link.time_left:
-                    message = "The lobby could not log you in. Its service may be down: try again soon."
-                    raise LobbyError(Refusal.UNAVAILABLE, message, code=error.code) from error
+                    raise _not_logged_in(error) from error
             await self.nats.sleep(min(0.1, self.link.time_left))
 
     def _log_out(self, error: LobbyError) -> None:
@@ -295,9 +290,17 @@ class Session:
 
 def _unreachable(cause: NatsError) -> LobbyError:
     """The subsystem goes on trying, but only another `connect` enters the lobby."""
-    error = LobbyError(Refusal.UNAVAILABLE, f"{without_promise(cause)} Then connect again.", code=cause.code)
+    message = f"{cause.message.removesuffix(' Still trying.')} Then connect again."
+    error = LobbyError(Refusal.UNAVAILABLE, message, code=cause.code)
     error.details = {**cause.details, **error.details}
     return error
+
+
+def _not_logged_in(cause: NatsError) -> LobbyError:
+    has_reached_a_server = "url" in cause.details
+    why = "Its service may be down" if has_reached_a_server else "The game's ticket function gave no ticket"
+    message = f"The lobby could not log you in. {why}: try again soon."
+    return LobbyError(Refusal.UNAVAILABLE, message, code=cause.code)
 
 
 async def _quietly(step: Awaitable[None]) -> None:

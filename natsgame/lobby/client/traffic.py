@@ -15,6 +15,7 @@ from natsgame import (
     Payload,
     Subscription,
     Subsystem,
+    check_handler,
     encode_payload,
 )
 from natsgame.lobby import subjects
@@ -125,7 +126,7 @@ class Traffic:
     def receive(self, channel: str, handler: Handler, latest_only: bool) -> Receiver:
         """Hear every other member on a channel. The same channel and handler again change nothing."""
         _check_channel(channel)
-        arguments.handler(handler, "player", "message")
+        check_handler(handler, "receive's handler", "player", "message")
         for receiver in self._receivers:
             if (receiver.channel, receiver.handler) == (channel, handler):
                 return receiver

@@ -10,7 +10,6 @@ import msgspec
 from natsgame import Credentials, ErrorCode, InvalidParameterError, NatsError, Settings, TlsSettings
 from natsgame.lobby import files
 from natsgame.lobby.protocol import Versioned
-from natsgame.lobby.refusals import without_promise
 
 DESCRIPTION_FILE = "server.json"
 SIGNING_KEY_FILE = "signing.nk"
@@ -62,12 +61,12 @@ def advertise(folder: Path, port: int) -> None:
 def explain_missing_login(error: NatsError, settings: Settings) -> NatsError:
     """A service's failure to connect, with advice if it may have met a public server without its login."""
     if settings.credentials or error.details.get("cause") not in ("login", "tls"):
-        return NatsError(error.code, without_promise(error), details=error.details)
+        return error
     advice = (
         "On a --public server the service needs its own login. Once the server has started, `natsgame lobby` "
         'and load_settings("service") find it on that machine; elsewhere, set NATSGAME_LOGINS.'
     )
-    return NatsError(error.code, f"{without_promise(error)} {advice}", details=error.details)
+    return NatsError(error.code, f"{error.message} {advice}", details=error.details)
 
 
 def load_settings(role: Role, settings: Settings | None = None) -> Settings:
@@ -80,8 +79,8 @@ def load_settings(role: Role, settings: Settings | None = None) -> Settings:
         raise InvalidParameterError(f'The role must be "service" or "backend", not {role!r}.')
     settings = Settings.load() if settings is None else settings
     if role == "service":
-        # The game's own streams and subscriptions are the backend's business.
-        settings = settings.replace(echo=True, auto_create=False, auto_subscribe=())
+        # The game's own streams and subscriptions are the backend's business, and a service outlasts outages.
+        settings = settings.replace(echo=True, auto_reconnect=True, auto_create=False, auto_subscribe=())
     copied = os.environ.get("NATSGAME_LOGINS")
     folder = Path(copied).expanduser() if copied else _folder_on_this_machine(settings)
     if folder is None:

@@ -12,6 +12,7 @@ from natsgame import (
     NatsError,
     Operation,
     Subsystem,
+    check_handler,
 )
 from natsgame.lobby import protocol
 from natsgame.lobby.hosting.logins import explain_missing_login
@@ -44,10 +45,8 @@ class LobbyService:
     def __init__(self, nats: Subsystem, *, authenticate: Authenticate | None = None) -> None:
         if not nats.settings.echo:
             raise InvalidParameterError('The service needs echo = true. load_settings("service") sets it.')
-        if authenticate is not None and not callable(authenticate):
-            raise InvalidParameterError(
-                "authenticate must be a function that takes a Login and returns a bool."
-            )
+        if authenticate is not None:
+            check_handler(authenticate, "authenticate", "login")
         self.limits = LobbySettings.read(nats.settings)
         self._nats = nats
         self._authenticate = authenticate
@@ -73,7 +72,7 @@ class LobbyService:
         """
         self._is_wanted = True
         limit = _START_TIMEOUT if timeout is None else timeout
-        return self._nats.spawn(self._start(), callback, timeout=limit, outlives_scope=True)
+        return self._nats.spawn(self._start(limit), callback, timeout=limit, outlives_scope=True)
 
     def stop(self) -> None:
         """Stop serving. The rooms stay, for another service or the next `start`."""
@@ -111,17 +110,17 @@ class LobbyService:
         """The players of every room, private ones too, by the room's id."""
         return self._nats.spawn(self._list_players(), callback, timeout=timeout, outlives_scope=True)
 
-    async def _start(self) -> None:
+    async def _start(self, timeout: Duration) -> None:
         if self._authenticate and not self.limits.signing_key_file:
             log.warning("authenticate is not asked: only a server run with --public has logins.")
-        await self._connect(_START_TIMEOUT)
+        await self._connect(timeout)
         if self._is_wanted and self._timer is None:
             if self._opening is None or self._opening.done:
                 self._opening = self._nats.spawn(self._open_shift())
             await self._opening
             self._timer = self._timer or self._nats.call_every(_CHECK_EVERY, self._follow_connection)
 
-    async def _connect(self, timeout: float | None) -> None:
+    async def _connect(self, timeout: Duration | None) -> None:
         try:
             await self._nats.connect(timeout=timeout)
         except NatsError as error:
