@@ -190,6 +190,19 @@ def test_asyncio_sleep_in_a_coroutine(nats, told, seconds):
     told("use nats.sleep()")
 
 
+def test_a_forgotten_await(nats, told):
+    async def play():
+        print(nats.request("scores").text)
+
+    nats.spawn(play())
+    told("not yet its value: `await` it")
+
+
+def test_taking_a_result_for_its_value(nats, told):
+    nats.connect(lambda server: print(server.version))
+    told("what the operation gave is its `value`")
+
+
 def test_a_request_that_nobody_serves(nats, told):
     connected(nats).request("scores")
     told("nothing subscribes to that subject")

@@ -77,9 +77,8 @@ class Runtime:
 
     def blame(self, exception: Exception, name: str) -> NatsError:
         """Log an exception from game code with its traceback, and wrap it for `on_error`."""
-        error = NatsError(ErrorCode.HANDLER_FAILED, f"{name} raised {type(exception).__name__}: {exception}")
-        if "no running event loop" in str(exception):
-            error = NatsError(error.code, f"{error.message}. asyncio does not run here: use nats.sleep().")
+        problem = f"{name} raised {type(exception).__name__}: {exception}{_advice_for(exception)}"
+        error = NatsError(ErrorCode.HANDLER_FAILED, problem)
         error.__cause__ = exception
         log.error("%s", error.message, exc_info=exception)
         return error
@@ -147,6 +146,18 @@ class Runtime:
     def is_busy(self, horizon: float) -> bool:
         """Whether something that the game started is unfinished. Sleeps count if they end by `horizon`."""
         return any(op._delays_closing(deadline, horizon) for deadline, op in self.deadlines.operations())
+
+
+def _advice_for(exception: Exception) -> str:
+    """For the beginner's mistakes that Python's own message does not explain."""
+    misused = exception.obj if isinstance(exception, AttributeError) else None
+    if isinstance(misused, Operation):
+        return ". That is an operation, and not yet its value: `await` it, or give it a callback."
+    if isinstance(misused, Result):
+        return ". A callback is given a Result: what the operation gave is its `value`."
+    if "no running event loop" in str(exception):
+        return ". asyncio does not run here: use nats.sleep()."
+    return ""
 
 
 def _log(error: NatsError) -> None:
