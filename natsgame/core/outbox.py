@@ -14,6 +14,7 @@ from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.runtime import Runtime
 from natsgame.core.subjects import is_publishable, quoted
 from natsgame.errors import ErrorCode, NatsError
+from natsgame.transport.io_thread import do_nothing
 from natsgame.transport.link import Link
 
 # After this many bytes, a burst is written out and a PING is slipped in. The PONGs show that a slow link
@@ -70,7 +71,7 @@ class Outbox:
             self.frames.append(frame)
             if self.link is not None and self.size >= self._stretch_left:
                 self._stretch_left = self.size + _STRETCH
-                self.ping(_nothing)
+                self.ping(do_nothing)
                 self.flush()
             self._allow_more()
             if self.frames:
@@ -235,7 +236,3 @@ class Outbox:
             return None
         subject = details["subject"] = raw_subject.decode(errors="replace")
         return NatsError(code, f"The message to {quoted(subject)} was not sent: {why}", details=details)
-
-
-def _nothing() -> None:
-    pass

@@ -197,7 +197,7 @@ class Call(Request[T]):
     def _send(self) -> None:
         line = self._line
         api = line.api
-        if api.is_available and api.outbox.link is not None and not line.is_stalled:
+        if api.is_open and not line.is_stalled:
             self._transmit()
         elif not self._give_up():
             line.stall(self)

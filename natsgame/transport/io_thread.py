@@ -68,7 +68,7 @@ class IoThread:
             return
         self._posted.append(work)
         if len(self._posted) == 1 and not self.is_current:
-            self.loop.call_soon_threadsafe(self.run, _nothing)
+            self.loop.call_soon_threadsafe(self.run, do_nothing)
 
     def run(self, work: Callable[..., object], *args: Any) -> None:
         """From the loop: run `work` under the lock, and then all that has been posted."""
@@ -122,5 +122,5 @@ async def _wind_down() -> None:
     await asyncio.sleep(0)
 
 
-def _nothing() -> None:
-    pass
+def do_nothing() -> None:
+    """For where only the waking matters."""
