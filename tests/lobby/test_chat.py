@@ -1,6 +1,10 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from natsgame.lobby import Refusal
+from natsgame.lobby.service import chat, storage
 from tests.lobby.world import Conversation, lines_of
 
 
@@ -77,6 +81,20 @@ def test_rooms_that_close_cost_other_rooms_no_line(make_world):
     for _ in range(100):
         world.wait(visitor.create_room("Brief"))
     talk.end_and_check()
+
+
+def test_a_service_that_has_run_for_long_hands_out_no_line_that_has_aged_out(world, monkeypatch):
+    ada, bob = world.player("Ada"), world.player("Bob")
+    room = world.wait(ada.create_room("Arena"))
+    world.wait_all([room.say("old"), ada.say("old"), ada.say("old", to=bob.player.id)])
+    bob.nats.close()
+    with monkeypatch.context() as later:
+        later.setattr(chat, "time", SimpleNamespace(time=lambda: time.time() + 8 * storage.DAY))
+        bob = world.player("Bob")
+        assert bob.chat == world.wait(bob.join(room.code)).chat == []
+    heard = lines_of(bob.room)
+    world.wait(room.say("new"))
+    assert (world.until(lambda: heard), texts(room)) == (["new"], ["old", "new"])
 
 
 def test_the_chat_of_a_room_goes_with_it(world):

@@ -49,6 +49,7 @@ class ChatLog:
 
     def page(self, channel: str, after: int | None, history: int) -> Page:
         """The lines after a sequence, or the last `history` for one who has none yet."""
+        self._drop_expired()
         lines = self._channels.get(channel, [])
         start = (
             max(0, len(lines) - history) if after is None else bisect_right(lines, after, key=_sequence_of)
@@ -77,6 +78,14 @@ class ChatLog:
             self._drop_oldest(channel)
         elif len(self._oldest_first) > storage.LINES_KEPT:
             self._drop_oldest(next(iter(self._oldest_first.values())))
+
+    def _drop_expired(self) -> None:
+        """Or a player would be sent, as news, old lines that a service started since does not have."""
+        too_old = time.time() - storage.LINES_MAX_AGE
+        while channel := next(iter(self._oldest_first.values()), None):
+            if self._channels[channel][0].time > too_old:
+                return
+            self._drop_oldest(channel)
 
     def _drop_oldest(self, channel: str) -> None:
         del self._oldest_first[self._channels[channel].pop(0).sequence]

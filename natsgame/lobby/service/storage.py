@@ -31,6 +31,7 @@ DAY = 24 * 3600
 ROOMS_MAX_AGE = DAY
 LINES_KEPT_PER_CHANNEL = 1000
 LINES_KEPT = 500_000
+LINES_MAX_AGE = 7 * DAY
 
 _DESCRIPTION = re.compile(r"natsgame lobby, version ([0-9]+)(?:, epoch (\w+))?")
 
@@ -84,7 +85,7 @@ async def prepare(nats: Subsystem, limits: LobbySettings) -> str:
         subjects=[f"{subjects.STORED_CHAT}.>"],
         max_msgs_per_subject=LINES_KEPT_PER_CHANNEL,
         max_msgs=LINES_KEPT,
-        max_age=7 * DAY,
+        max_age=LINES_MAX_AGE,
         **common,
     )
     await _ensure(bans, kv.create_bucket, kv.bucket_info, kv.update_bucket)
