@@ -255,11 +255,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--players", type=int, nargs="+", default=[200, 2000], help="multiples of 4")
     parser.add_argument("--seconds", type=float, default=30, help="how long each run chats")
-    parser.add_argument("--services", type=int, default=1)
+    parser.add_argument("--services", type=int, default=1, help="their CPU and messages are added up")
     parser.add_argument("--public", action="store_true", help="with TLS and logins, still on loopback")
     args = parser.parse_args()
     if any(players < ROOM_SIZE or players % ROOM_SIZE for players in args.players):
         parser.error("--players takes multiples of 4")
+    if args.seconds < CHAT_EVERY or args.services < 1:
+        parser.error(f"every player needs a service, and {CHAT_EVERY:g} --seconds in which to say a line")
     print("| Players | Rooms | Lines delivered | p50, ms | p99, ms | p99 of all, ms | Service CPU ", end="")
     print("| CPU per player, µs/s | Messages per player, /s | Faults |")
     print("|---" * 10 + "|")
