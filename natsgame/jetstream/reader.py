@@ -7,6 +7,7 @@ last message that it passed on. It runs on the I/O thread, under its lock.
 import contextlib
 import math
 import os
+import re
 from datetime import datetime, timedelta
 from time import perf_counter
 from typing import Protocol
@@ -21,6 +22,7 @@ from natsgame.jetstream.resources import Resource
 
 # How long the server keeps the consumer of a game that crashed, or that has stopped ticking.
 _INACTIVE_THRESHOLD = 10.0
+_NAME = re.compile("natsgame-[0-9a-f]{16}")
 _DRY_SPELL = 0.01
 _MOST_DRY_SPELLS = 30
 _ROLLUP = b"\r\nNats-Rollup:"
@@ -99,7 +101,7 @@ class Reader:
             raise
         connection = api.requests.inbox
         self._find_place(info)
-        consumer = Resource(api, self.stream.stream, os.urandom(8).hex())
+        consumer = Resource(api, self.stream.stream, f"natsgame-{os.urandom(8).hex()}")
         body = {"stream_name": consumer.stream, "config": self._consumer_config(consumer.consumer, info)}
         creation = api.runtime.background(
             consumer.call("Reading through", "CREATE", body), ignore, self._creation_timeout()
@@ -231,6 +233,14 @@ class Reader:
         else:
             config.update(deliver_policy="by_start_sequence", opt_start_seq=self.position + 1)
         return config
+
+
+async def disturb_readers(stream: Resource) -> None:
+    """Make every game that reads `stream` replace its consumer, and so look for what has vanished."""
+    api = stream.api
+    for name in await api.names(f"Looking up {stream}", "CONSUMER.NAMES", stream.stream, "consumers"):
+        if _NAME.fullmatch(name):
+            api.chore(Resource(api, stream.stream, name).delete())
 
 
 async def _delete(consumer: Resource, creation: Operation[Json]) -> None:

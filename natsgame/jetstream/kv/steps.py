@@ -17,6 +17,7 @@ from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.api import Json
 from natsgame.jetstream.calls import Line
 from natsgame.jetstream.kv.entry import Entry, is_deletion
+from natsgame.jetstream.reader import disturb_readers
 from natsgame.jetstream.reads import Read, Stored, get_subject
 from natsgame.jetstream.resources import Resource
 from natsgame.jetstream.writes import WRITE_ID, Put
@@ -157,9 +158,14 @@ class KeySteps:
                     ErrorCode.CONFLICT, f"The key {quoted(self._key)} is not at revision {revision}."
                 )
             body["seq"] = revision + 1
-        await Resource(self._line.api, self._line.stream).purge(body)
-        with contextlib.suppress(NatsError):
+        bucket = Resource(self._line.api, self._line.stream)
+        await bucket.purge(body)
+        try:
             await self._write(marker if revision is None else marker + only_after(0), b"")
+        except NatsError as error:
+            # The marker is larger than the values were, or a rival took their room. The key is gone even so.
+            if error.code is not ErrorCode.CONFLICT:
+                bucket.api.chore(disturb_readers(bucket))
 
     def _write(self, header_lines: bytes, payload: bytes) -> Operation[int]:
         put = Put(

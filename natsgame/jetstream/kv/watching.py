@@ -1,7 +1,10 @@
 """Reading many keys: once for `keys` and `history`, and continuously for `watch`."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 
+from natsgame.core.operation import Operation, ignore
+from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.api import RETRY_PAUSE, Json
 from natsgame.jetstream.feed import ErrorHandler
 from natsgame.jetstream.kv.entry import Entry, is_deletion
@@ -9,6 +12,8 @@ from natsgame.jetstream.puller import Outcome
 from natsgame.jetstream.reader import Reader
 from natsgame.jetstream.replaying import ReaderFeed
 from natsgame.jetstream.resources import Resource
+
+_ROOM_FOR_ANY_MARKER = 256
 
 
 def key_filter(bucket: Resource, pattern: str) -> str:
@@ -57,7 +62,11 @@ class Collector:
 
 
 class Watching(ReaderFeed):
-    """A running `watch`."""
+    """A running `watch`.
+
+    A bucket with `max_bytes`, or with a tiny `max_value_size`, may refuse the marker of a deletion. There
+    the watch keeps track of the keys, and looks for any that have vanished when its consumer is replaced.
+    """
 
     def __init__(
         self,
@@ -69,10 +78,36 @@ class Watching(ReaderFeed):
         on_error: ErrorHandler | None,
     ) -> None:
         super().__init__(bucket, "Watching", handler, on_caught_up, on_error)
-        subject = key_filter(bucket, pattern)
+        self._subject = subject = key_filter(bucket, pattern)
         self._reader = Reader(
             bucket, subject, self, position=None if updates_only else 0, newest_only=not updates_only
         )
+        self._live: dict[str, int] = {}
+        """The revision of each key that has a value, or 0 if the watch has not seen it written."""
+        self._lacks_earlier_keys = updates_only
+        self._is_tracking = False
+        self._search_at = 0
+        """How many keys `_live` may hold before it is worth looking for those that have expired."""
+        self._search: Operation[None] | None = None
+
+    async def _fetch(self) -> None:
+        try:
+            await super()._fetch()
+        finally:
+            if self._search is not None:
+                self._search.cancel()
+
+    def _on_reading(self, stream: Json, consumer: Json) -> None:
+        super()._on_reading(stream, consumer)
+        config = stream["config"]
+        self._is_tracking = (
+            config["max_bytes"] > 0 or 0 < config.get("max_msg_size", 0) < _ROOM_FOR_ANY_MARKER
+        )
+        self._search_at = 2 * stream["state"]["messages"] + 1024
+        if not self._is_tracking:
+            self._live.clear()
+        elif self._live or self._lacks_earlier_keys:
+            self._search = self._runtime.background(self._report_vanished_keys(), ignore)
 
     def _on_stored(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
         reader = self._reader
@@ -80,3 +115,35 @@ class Watching(ReaderFeed):
         # A key that was deleted before the watch began is no current value, and no change either.
         if not entry.deleted or reader.is_caught_up or entry.revision > (reader.began_at or 0):
             self._offer(entry)
+        if self._is_tracking:
+            self._keep_track(entry)
+
+    def _keep_track(self, entry: Entry) -> None:
+        if entry.deleted:
+            self._live.pop(entry.key, None)
+            return
+        self._live[entry.key] = entry.revision
+        if len(self._live) > self._search_at and (self._search is None or self._search.done):
+            self._search = self._runtime.background(self._report_vanished_keys(), ignore)
+
+    async def _report_vanished_keys(self) -> None:
+        bucket, before = self._reader.stream, dict(self._live)
+        prefix, body = key_filter(bucket, ""), {"subjects_filter": self._subject}
+        subjects = await self._api.names(self._action, "STREAM.INFO", bucket.stream, "subjects", body)
+        stored = {subject.removeprefix(prefix) for subject in subjects}
+        self._search_at = 2 * len(stored) + 1024
+        if self._lacks_earlier_keys:
+            self._live, self._lacks_earlier_keys = dict.fromkeys(stored, 0) | self._live, False
+        for key in before.keys() - stored:
+            # The pages of a long list can shift, so being left out of it is not proof.
+            if await _is_gone(bucket, prefix + key) and self._live.get(key) == before[key]:
+                self._offer(Entry(b"", key, self._live.pop(key), datetime.now(UTC), True))
+                self._announce()
+
+
+async def _is_gone(bucket: Resource, subject: str) -> bool:
+    try:
+        await bucket.call("Reading", "MSG.GET", {"last_by_subj": subject})
+    except NatsError as error:
+        return error.code is ErrorCode.MESSAGE_NOT_FOUND
+    return False

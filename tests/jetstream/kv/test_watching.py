@@ -234,3 +234,41 @@ def test_a_cancelled_view_keeps_its_entries(nats, pump, bucket):
     nats.wait(bucket.put("k", "2"))
     pump(after(0.03))
     assert contents(mirror) == {"k": "1"}
+
+
+def cramped_bucket(nats, **limit):
+    """Fill B with values that are smaller than the marker of a deletion, and return the keys."""
+    if "max_bytes" in limit and not nats.server_info.at_least(2, 10):
+        pytest.skip("max_bytes on a bucket needs nats-server 2.10.")
+    nats.jetstream.kv.create_bucket(BucketConfig(name="B", history=2, **limit))
+    puts = {f"k{n}": nats.jetstream.kv.bucket("B").put(f"k{n}", "1", lambda _: None) for n in range(10, 30)}
+    assert nats.run(lambda: all(put.done for put in puts.values()), 5)
+    return {key for key, put in puts.items() if put.result}
+
+
+@pytest.mark.parametrize("limit", [{"max_bytes": 410}, {"max_value_size": 8}], ids=str)
+@pytest.mark.parametrize("remove", ["delete", "delete at a revision", "purge"])
+def test_a_deletion_with_no_room_for_its_marker_is_seen(nats, js, remote, pump, limit, remove):
+    keys, bucket = cramped_bucket(nats, **limit), js.kv.bucket("B")
+    mapping, _ = view(remote)
+    seen = watch(remote)
+    pump(lambda: mapping.is_ready and "live" in seen)
+    nats.wait(bucket.delete("k12", revision=3) if " " in remove else getattr(bucket, remove)("k12"))
+    assert nats.wait(bucket.history("k12")) == []
+    pump(lambda: set(mapping) == keys - {"k12"} and "-k12" in seen)
+    nats.wait(bucket.put("k12", "2"))
+    pump(lambda: set(mapping) == keys and "k12=2" in seen)
+    assert seen[len(keys) :] == ["live", "-k12", "k12=2"]
+    assert remote.errors == nats.errors == []
+
+
+@pytest.mark.parametrize("updates_only", [False, True])
+def test_a_deletion_without_a_marker_is_seen_after_an_outage(nats, js, remote, network, pump, updates_only):
+    cramped_bucket(nats, max_bytes=410)
+    seen = watch(remote, updates_only=updates_only)
+    pump(lambda: "live" in seen)
+    remote.wait(remote.jetstream.kv.bucket("B").keys())  # By now the watch has listed the keys too.
+    go_offline(remote, network)
+    nats.wait(js.kv.bucket("B").delete("k12"))
+    come_back(remote, network)
+    pump(lambda: seen[-2:] == ["live", "-k12"])
