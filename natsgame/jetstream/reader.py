@@ -148,7 +148,8 @@ class Reader:
                     break
                 if outcome is Outcome.NO_MORE and not self.is_caught_up:
                     if await self._has_more(info, received):
-                        if not received and (dry_spells := dry_spells + 1) > _MOST_DRY_SPELLS:
+                        dry_spells = 0 if received else dry_spells + 1
+                        if dry_spells > _MOST_DRY_SPELLS:
                             break
                         await consumer.api.runtime.pause(_DRY_SPELL)
                         continue
@@ -163,9 +164,14 @@ class Reader:
         """Whether the stream's leader has more, though the consumer has run dry.
 
         A pull that brings nothing may have been refused on a count of pending messages, which drops to
-        zero for a moment while keys are overwritten. And a replica's end may be short of the leader's.
+        zero for a moment while keys are overwritten. A replica's end may be short of the leader's. And
+        where keys have a history, a consumer follows a list of the newest values, made at its creation, and
+        runs dry at each one that has gone since.
         """
-        if received and (info["config"]["num_replicas"] == 1 or self.position >= info["state"]["last_seq"]):
+        config = info["config"]
+        follows_a_list = self._newest_only and config["max_msgs_per_subject"] != 1
+        is_level = config["num_replicas"] == 1 or self.position >= info["state"]["last_seq"]
+        if received and is_level and not follows_a_list:
             return False
         try:
             last = await self.stream.call("Reading", "MSG.GET", {"last_by_subj": self._subject or ">"})

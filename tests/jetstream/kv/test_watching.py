@@ -15,6 +15,7 @@ from tests.jetstream.helpers import (
     raw_api,
     wait_all,
 )
+from tests.support.waiting import wait_for
 
 
 def describe(entry):
@@ -272,3 +273,18 @@ def test_a_deletion_without_a_marker_is_seen_after_an_outage(nats, js, remote, n
     nats.wait(js.kv.bucket("B").delete("k12"))
     come_back(remote, network)
     pump(lambda: seen[-2:] == ["live", "-k12"])
+
+
+@pytest.mark.parametrize("replaced", [[400], [599], range(300, 350), range(0, 600, 40)], ids=str)
+def test_values_that_are_replaced_while_catching_up_hide_no_other_key(nats, js, remote, replaced):
+    js.kv.create_bucket(BucketConfig(name="B", history=2))
+    bucket = js.kv.bucket("B")
+    wait_all(nats, (bucket.put(f"k{n}", "old", timeout=30) for n in range(600)))
+    mapping, _ = view(remote)
+    seen = watch(remote)
+    wait_for(lambda: remote.stats.queued >= 512)  # Each has a first batch, and the rest awaits a tick.
+    wait_all(nats, (bucket.put(f"k{n}", "new") for n in replaced for _ in range(2)))
+    assert remote.run(lambda: mapping.is_ready, 20)
+    assert contents(mapping) == {f"k{n}": "new" if n in replaced else "old" for n in range(600)}
+    assert remote.run(lambda: "live" in seen, 20)
+    assert len({line.partition("=")[0] for line in seen[: seen.index("live")]}) == 600
