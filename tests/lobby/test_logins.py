@@ -63,7 +63,7 @@ def test_a_ticket_function_that_fails_is_not_blamed_on_the_service(make_world, t
     world = make_world(services=0)
     ada = world.client("Ada", account="steam:1", ticket=ticket)
     errors = record(ada.nats, "on_error")
-    ada.connect(lambda _: None, timeout=0.1)
+    world.result(ada.connect(timeout=0.1))  # On a busy machine it may end before the function has run.
     world.until(lambda: errors)
     assert "ticket function" in world.result(ada.connect(timeout=0.1)).error.message
 
