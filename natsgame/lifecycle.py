@@ -40,10 +40,11 @@ class _Connect(Operation[ServerInfo]):
     def _timeout_error(self) -> NatsError:
         if self._connection.is_online:
             return self._error(ErrorCode.TIMEOUT, "reached the server, but JetStream has not answered yet.")
-        cause = self._connection.last_error or NatsError(
-            ErrorCode.NOT_CONNECTED, self._connection.why_offline(), details={"cause": "timeout"}
-        )
-        return NatsError(cause.code, f"{cause.message} Still trying.", details=cause.details)
+        # It does not say that the subsystem is still trying: whoever shows it may be about to give up.
+        if cause := self._connection.last_error:
+            return NatsError(cause.code, cause.message, details=cause.details)
+        problem = self._connection.why_offline()
+        return NatsError(ErrorCode.NOT_CONNECTED, problem, details={"cause": "timeout"})
 
     def _delays_closing(self, deadline: float, horizon: float) -> bool:
         return False

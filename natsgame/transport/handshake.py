@@ -23,6 +23,9 @@ from natsgame.transport.io_thread import IoThread
 from natsgame.transport.link import Link, TcpLink, TlsLink, TlsSession, WebSocketLink
 from natsgame.transport.login import login_options
 
+# A server says the same when nothing is there to judge a login, and a function's is seldom a typing mistake.
+_SERVICE_IS_DOWN = " The service that checks logins, such as the lobby's, may be down."
+
 
 @dataclass(frozen=True)
 class Address:
@@ -59,6 +62,8 @@ async def shake_hands(io: IoThread, address: Address, settings: Settings) -> Gre
         cause, problem = _explain(error, client)
         if cause == "refused" and url.startswith(("nats://127.", "nats://localhost")):
             problem += " Start a server with `natsgame server`."  # Advice for the developer, not for players.
+        if cause == "login":
+            problem += _SERVICE_IS_DOWN if callable(settings.credentials) else " Check the credentials."
         code = ErrorCode.AUTHENTICATION_FAILED if cause == "login" else ErrorCode.NOT_CONNECTED
         details = {"cause": cause, "url": url}
         raise NatsError(code, f"Cannot connect to {url}: {problem}", details=details) from None
@@ -195,7 +200,7 @@ def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:
     heard = client.heard
     refusals = [line[5:].decode(errors="replace") for line in client.lines() if line.startswith(b"-ERR ")]
     if refusals and "auth" in refusals[0].lower() and "timeout" not in refusals[0].lower():
-        return "login", f"the server refused the login ({refusals[0]}). Check the credentials."
+        return "login", f"the server refused the login ({refusals[0]})."
     if refusals:
         return "other", f"the server said {refusals[0]}."
     if heard and not heard.startswith(b"INFO {"):

@@ -76,6 +76,8 @@ def test_a_public_server_and_its_service_restart_in_either_order(make_world, fir
         errors = record(clients[0].nats, "on_error")
         world.server.start()
         world.until(lambda: any(error.code is ErrorCode.AUTHENTICATION_FAILED for _, error in errors))
+        assert any("may be down" in error.message for _, error in errors)
+        assert not any("credentials" in error.message for _, error in errors)
         world.command("lobby")
     else:
         service = world.command("lobby")

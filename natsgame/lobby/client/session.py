@@ -290,8 +290,7 @@ class Session:
 
 def _unreachable(cause: NatsError) -> LobbyError:
     """The subsystem goes on trying, but only another `connect` enters the lobby."""
-    message = f"{cause.message.removesuffix(' Still trying.')} Then connect again."
-    error = LobbyError(Refusal.UNAVAILABLE, message, code=cause.code)
+    error = LobbyError(Refusal.UNAVAILABLE, f"{cause.message} Then connect again.", code=cause.code)
     error.details = {**cause.details, **error.details}
     return error
 
