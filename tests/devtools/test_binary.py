@@ -10,9 +10,10 @@ import subprocess
 import tarfile
 import threading
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from multiprocessing import get_context
 
 import pytest
 
@@ -192,9 +193,11 @@ def test_a_damaged_cache_is_repaired(release):
     assert server_version(find_server()) == fetch.RELEASE
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_several_may_fetch_at_once(release):
     release()
-    with ThreadPoolExecutor(4) as pool:
+    # Not threads: one that starts a program would hold open the file that another is about to run.
+    with ProcessPoolExecutor(4, get_context("fork")) as pool:
         (fetched,) = set(pool.map(fetch.fetch_server, [(2, 9)] * 4))
     assert server_version(fetched) == fetch.RELEASE
 

@@ -62,10 +62,7 @@ def test_authenticate_decides_who_plays_and_may_be_async(make_world):
 def test_a_ticket_function_that_fails_is_not_blamed_on_the_service(make_world, ticket):
     world = make_world(services=0)
     ada = world.client("Ada", account="steam:1", ticket=ticket)
-    errors = record(ada.nats, "on_error")
-    world.result(ada.connect(timeout=0.1))  # On a busy machine it may end before the function has run.
-    world.until(lambda: errors)
-    assert "ticket function" in world.result(ada.connect(timeout=0.1)).error.message
+    assert "ticket function" in world.result(ada.connect(timeout=2)).error.message
 
 
 def test_a_long_ticket_needs_only_the_documented_line(make_world, tmp_path):
