@@ -55,10 +55,10 @@ def assert_all_landed(nats):
 
 
 def start_handles(nats):
-    """Start every handle, and wait until each has delivered something."""
+    """Start every handle, and wait until each has delivered something and the view is ready."""
     received = {name: [] for name in HANDLES}
     handles = {name: start(nats.jetstream, received[name].append) for name, start in HANDLES.items()}
-    assert nats.run(lambda: all(received.values()), 5), received
+    assert nats.run(lambda: all(received.values()) and handles["view"].is_ready, 5), received
     return handles, received
 
 

@@ -275,9 +275,10 @@ def test_a_deletion_without_a_marker_is_seen_after_an_outage(nats, js, remote, n
     pump(lambda: seen[-2:] == ["live", "-k12"])
 
 
-@pytest.mark.parametrize("replaced", [[400], [599], range(300, 350), range(0, 600, 40)], ids=str)
-def test_values_that_are_replaced_while_catching_up_hide_no_other_key(nats, js, remote, replaced):
-    js.kv.create_bucket(BucketConfig(name="B", history=2))
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("replaced", [[400], [599], range(300, 350), range(0, 600, 130)], ids=str)
+def test_values_that_are_replaced_while_catching_up_hide_no_other_key(nats, js, remote, depth, replaced):
+    js.kv.create_bucket(BucketConfig(name="B", history=depth))
     bucket = js.kv.bucket("B")
     wait_all(nats, (bucket.put(f"k{n}", "old", timeout=30) for n in range(600)))
     mapping, _ = view(remote)
