@@ -1,6 +1,8 @@
 """Taking messages from a consumer: one batch with `pull`, or continuously with `consume`."""
 
+import contextlib
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -126,9 +128,14 @@ class Consuming(Feed):
         self._unsubscribe: Callable[[], None] | None = None
         self._keeper: Repeater | None = None
         self._push_trouble = Signal(self._runtime)
+        self._last_delivery = math.inf
+        """The `num_delivered` from which a message cannot go back, as the server would not send it again."""
+        self._lost = 0
 
     async def _fetch(self) -> None:
         config = (await self._consumer.info())["config"]
+        most = 1 if config["ack_policy"] == "none" else config.get("max_deliver", 0)
+        self._last_delivery = most if most > 0 else math.inf
         self._keep_held_messages(config)
         try:
             await (
@@ -146,7 +153,7 @@ class Consuming(Feed):
         wait = min(config.get("max_expires", 0) / 1e9 * 0.9 or LONG_POLL, LONG_POLL)
         max_bytes = config.get("max_bytes") or 0
         puller = Puller(self._consumer, self._receive, lasts_through_drain=False)
-        self._unsubscribe = partial(puller.close, partial(_hand_back, self._api))
+        self._unsubscribe = partial(puller.close, self._receive_straggler)
         self._make_way()
         await self._room()
         while True:
@@ -175,7 +182,7 @@ class Consuming(Feed):
         interests = self._api.connection.interests
         interest = Interest(config["deliver_subject"], config.get("deliver_group"), self._push_trouble.notify)
         sid = interests.add(interest, self._receive_pushed)
-        self._unsubscribe = partial(interests.remove, sid, stragglers=partial(_hand_back, self._api))
+        self._unsubscribe = partial(interests.remove, sid, stragglers=self._receive_straggler)
         self._established()
         while True:  # Nothing tells a subscriber that its consumer was deleted.
             await self._push_trouble.wait(_PUSH_CHECK_INTERVAL)
@@ -223,19 +230,41 @@ class Consuming(Feed):
         self._stop_receiving()  # First, or what is handed back would come straight here again.
         if not hand_back:
             return
-        if self._keeper is None:  # Without acknowledgements, nothing can go back.
-            if self._is_cancelled and (lost := len(self._held())):
-                problem = f"{self._action} ended with {lost:,} messages, which need no ack and so are lost."
-                self._runtime.report(NatsError(ErrorCode.CANCELLED, problem, details={"dropped": lost}))
-            return
-        self._keeper.cancel()
-        while self._waiting:
-            try:
-                item = self._waiting.popleft()
-            except IndexError:  # A tick on another thread took the last one.
-                break
+        if self._keeper is not None:
+            self._keeper.cancel()
+        held = []
+        with contextlib.suppress(IndexError):  # A tick on another thread may be taking them too.
+            while True:
+                held.append(self._waiting.popleft())
+        for item in held:
             if type(item) is StreamMessage:
-                item._hand_back()
+                self._give_up(item)
+        self._announce()
+        self._report_lost()
+
+    def _receive_straggler(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
+        if reply.startswith(ACK_PREFIX):
+            self._give_up(delivered_message(self._api, subject, reply, headers, payload))
+            if self._lost == 1:  # One report covers all that came in this read.
+                self._runtime.io.post(self._report_lost)
+
+    def _give_up(self, message: StreamMessage) -> None:
+        """Hand back a message that the game has not seen. One that cannot go back is kept, or counted."""
+        if message.num_delivered < self._last_delivery:
+            message._hand_back()
+        elif not self._is_cancelled:
+            self._offer(message)
+        else:
+            self._lost += 1
+
+    def _report_lost(self) -> None:
+        lost, self._lost = self._lost, 0
+        if lost:
+            problem = (
+                f"{self._action} ended with {lost:,} messages unhandled that will not come again: they need "
+                "no ack, or have reached max_deliver. drain() handles what has been fetched."
+            )
+            self._runtime.report(NatsError(ErrorCode.CANCELLED, problem, details={"dropped": lost}))
 
     def _handler_failed(self, item: Any) -> None:
         if type(item) is StreamMessage:

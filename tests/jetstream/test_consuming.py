@@ -215,6 +215,25 @@ def test_a_message_that_may_come_only_once_is_not_fetched_ahead(nats, pump):
     assert numbers(done + worker.messages) == list(range(40))
 
 
+@pytest.mark.parametrize("how", ["cancel", "disconnect"])
+def test_a_message_on_its_last_delivery_is_never_given_up_in_silence(nats, remote, pump, kind, how):
+    add_consumer(nats, max_deliver=2, **kind)
+    fill(nats, 1)
+    first = Worker(remote)
+    wait_for(lambda: first.handle.pending)
+    first.handle.cancel()
+    worker = Worker(remote)
+    wait_for(lambda: worker.handle.pending)
+    if how == "cancel":
+        worker.handle.cancel()
+        pump(lambda: remote.errors)
+        assert [error.details for error in remote.errors] == [{"dropped": 1}]
+    else:
+        remote.disconnect()
+        pump(lambda: worker.messages)
+        assert worker.messages[0].num_delivered == 2
+
+
 def test_a_deleted_consumer_is_reported_once_and_consuming_resumes_with_it(nats, js, pump, kind):
     add_consumer(nats, **kind)
     worker = Worker(nats)
