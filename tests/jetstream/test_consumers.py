@@ -291,7 +291,9 @@ def test_pull_goes_on_after_a_reconnect(nats, remote, network, consumer):
 
 
 @pytest.mark.parametrize("when", ["fetched", "on their way", "in a scope"])
-def test_a_cancelled_pull_gives_its_messages_back_at_once(nats, remote, network, consumer, when):
+def test_a_cancelled_pull_gives_its_messages_back_at_once(nats, remote, network, consumer, monkeypatch, when):
+    # Its request must still be waiting after the stall, however busy the machine is.
+    monkeypatch.setattr("natsgame.jetstream.consuming._SHORT_POLL", 60)
     pulling = remote.jetstream.consumers.pull("S", "C", pytest.fail, batch=3)
     assert nats.run(lambda: waiting_pulls(nats), 5)
     received = remote.stats.messages_in
