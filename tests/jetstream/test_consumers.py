@@ -105,6 +105,13 @@ def test_games_that_race_to_create_or_update_a_consumer_all_succeed(connect, str
         assert {game.wait(each).name for game, each in zip(games, racing, strict=True)} == {f"C{n}"}
 
 
+@pytest.fixture
+def _in_tmp_path(monkeypatch, tmp_path):
+    """A server writes the files of a half-deleted consumer to its working directory."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("_in_tmp_path")
 def test_calls_that_race_with_a_deletion_succeed_or_say_that_it_is_gone(nats, js, connect, pump, stream):
     games = [connect().jetstream.consumers for _ in range(6)]
     for n in range(20):
