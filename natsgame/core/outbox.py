@@ -49,6 +49,7 @@ class Outbox:
         self._refusal = ""
         self._has_complained = self._is_opening = False
         self._allow_more()
+        runtime.io.after_steps = self.flush  # Or `stay_awake` would hold up each step of our own coroutines.
 
     @property
     def unsent(self) -> int:

@@ -129,10 +129,6 @@ class Api:
                 raise error
             await self.changed.wait()
 
-    def hurry(self) -> None:
-        """Write the step just queued soon. After a burst of messages, the outbox would hold it for 2 ms."""
-        self.runtime.io.post(self.outbox.flush)
-
     async def call(
         self,
         action: str,
@@ -156,10 +152,8 @@ class Api:
                     await self.ready(action)
                 insists = self.may_drop_requests and resend is not Resend.NEVER
                 request = _Insisting(self, subject.encode(), payload, self.patience if insists else math.inf)
-                self.requests.send(request)
-                self.hurry()
                 try:
-                    reply = await request
+                    reply = await self.requests.send(request)
                 except NatsError as error:
                     in_doubt |= error.maybe_applied or request.was_resent
                     if error.code not in _PASSING or (error.maybe_applied and resend is not Resend.ALWAYS):

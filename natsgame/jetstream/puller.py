@@ -80,7 +80,6 @@ class Puller:
         self._filled_at = self.received + batch
         self._pull = _Pull(self, msgspec.json.encode(body), min(wait, 2 * HEARTBEAT))
         self._pull._transmit(self._inbox.encode())
-        api.hurry()
         return await self._pull
 
     def interrupt(self) -> None:

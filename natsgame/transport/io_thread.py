@@ -54,6 +54,8 @@ class IoThread:
         self.game_is_catching_up = False
         """Whether a tick is working through a backlog at this moment."""
         self.awaits_many_replies = False
+        self.after_steps: Callable[[], object] = do_nothing
+        """Runs each time that all posted work is done."""
         # Windows' default loop cannot share a socket with the game thread's direct writes.
         self.loop = asyncio.SelectorEventLoop()
         self.loop.set_default_executor(_DaemonExecutor())
@@ -74,15 +76,18 @@ class IoThread:
         """From the loop: run `work` under the lock, and then all that has been posted."""
         with self.lock:
             self.is_current = True
-            posted = self._posted
+            posted, has_stepped = self._posted, False
             while True:
                 try:
                     work(*args)
                 except Exception:
                     log.exception("natsgame failed on its I/O thread. Please report this.")
-                if not posted:
+                if posted:
+                    work, args, has_stepped = posted.popleft(), (), True
+                elif has_stepped:
+                    work, has_stepped = self.after_steps, False
+                else:
                     break
-                work, args = posted.popleft(), ()
             self.is_current = False
 
     def give_way(self, *, is_flooded: bool) -> None:
