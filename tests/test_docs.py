@@ -19,7 +19,7 @@ PRELUDE = """
 import runpy, natsgame, pyglet.clock
 run = natsgame.Subsystem.run
 natsgame.Subsystem.run = lambda nats, until=None: run(nats, until, 20 if until else 0.3)
-pyglet.clock.schedule_once(lambda dt: pyglet.app.exit(), 1)
+pyglet.clock.schedule_once(lambda _: pyglet.clock.schedule_once(lambda _: pyglet.app.exit(), 1), 0)
 runpy.run_path("example.py", run_name="__main__")
 """
 

@@ -25,7 +25,7 @@ def test_windows_chat_through_a_crash_of_the_server_and_a_latecomer_reads_it_all
 
     cy = open_window(SAMPLES / "chat.py", "Zoë")
     for window in ada, bob, cy:
-        window.sees("got both")
+        window.sees("Bob: got both")
         assert lines(window) == [
             "Ada: hello <b>Bob</b>",
             "Bob: hello Ada",
