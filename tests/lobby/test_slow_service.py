@@ -52,9 +52,14 @@ def race(request, make_world, monkeypatch):
 
 @pytest.mark.parametrize("command", [FIRST, protocol.Create("Ada", "Arena", None, False, {})])
 @pytest.mark.parametrize("then", ["stay", "move", "leave"])
-def test_a_late_join_leaves_the_player_where_they_were_last_told(race, command, then):
+@pytest.mark.parametrize("lags", [False, True], ids=["current", "lagging"])
+def test_a_late_join_leaves_the_player_where_they_were_last_told(race, monkeypatch, command, then, lags):
     race.begin(race.slow.take_seat(ADA, Stamp(1, 1), command))
-    told = [race.run(race.quick.take_seat(ADA, Stamp(1, 1), command)).id]
+    room = race.run(race.quick.take_seat(ADA, Stamp(1, 1), command))
+    told, directory = [room.id], race.slow._directory
+    if lags:  # It wakes having heard of the retry, and of nothing since.
+        race.world.until(lambda: directory.progress.position >= room.revision)
+        monkeypatch.setattr(directory, "_replace", lambda entry: None)
     if then == "move":
         told = [race.run(race.quick.take_seat(ADA, Stamp(1, 2), SECOND)).id]
     elif then == "leave":

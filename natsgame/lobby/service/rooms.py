@@ -52,12 +52,13 @@ class Rooms:
         name = accept_text(command.name, "A name", self._limits.name_length)
         async with self._turns.take(player):
             claim = await self._begin_move(player, stamp)
-            had = set(self._directory.seats.get(player, ()))
-            room = await self._find_seat(Seat(player, name, stamp, claim), command)
+            seat = Seat(player, name, stamp, claim)
+            room = await self._find_seat(seat, command)
             latest = await storage.find(self._bucket, f"player.{player}")
             if latest is None or latest.revision != claim:
-                # We were slow, and a retry or a later command has taken over.
-                if room.code not in had:
+                # We were slow, and a retry or a later command has taken over. Undo a seat that we added, but
+                # not one that was there. The directory cannot tell which, as it may be behind.
+                if room.seat_of(player) is seat:
                     await self._vacate(room.code, player, claimed_by=claim)
                 raise LobbyError(Refusal.UNAVAILABLE)
             for code in self._directory.seats.get(player, {}).keys() - {room.code}:
