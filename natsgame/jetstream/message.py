@@ -5,6 +5,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+import msgspec
+
 from natsgame.core.frames import Perishable
 from natsgame.core.headers import HeadersLike
 from natsgame.core.message import Message
@@ -40,8 +42,10 @@ def ack_fields(reply: bytes) -> list[bytes]:
     return tokens[2:] if len(tokens) == 9 else tokens[4:11]  # The long form starts with domain and account.
 
 
-def as_datetime(time: datetime | int) -> datetime:
-    """A time that may still be in the server's nanoseconds."""
+def as_datetime(time: datetime | int | bytes) -> datetime:
+    """A time that may still be in the server's nanoseconds, or its text. Few are ever looked at."""
+    if isinstance(time, bytes):
+        return msgspec.convert(time.decode(), datetime)
     return _EPOCH + timedelta(microseconds=(time + 500) // 1000) if isinstance(time, int) else time
 
 

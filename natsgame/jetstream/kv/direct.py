@@ -6,9 +6,6 @@ unreplicated bucket on a lone server, and whatever is not a value from that very
 """
 
 import re
-from datetime import datetime
-
-import msgspec
 
 from natsgame.core.headers import parse_status
 from natsgame.core.operation import ignore
@@ -27,7 +24,7 @@ _ORIGIN = re.compile(
     rb"\nNats-Stream: ([^\r]+)\r\nNats-Subject: [^\r]+\r\n"
     rb"Nats-Sequence: ([^\r]+)\r\nNats-Time-Stamp: ([^\r]+)\r\n\r\n\Z"
 )
-_decode_stamp = msgspec.json.Decoder(tuple[int, datetime]).decode
+_FIRST_LINE = len(b"NATS/1.0\r")
 
 
 def may_go_direct(line: Line, timeout: float) -> bool:
@@ -56,11 +53,10 @@ class DirectGet(Get):
         line, origin = self._line, _ORIGIN.search(headers)
         if origin is None or origin[1] != line.encoded_stream or line.direct_on is not self._requests.inbox:
             self._ask_leader(is_fault=parse_status(headers)[0] != 404)
-        elif origin.start() > len(b"NATS/1.0\r") and is_deletion(headers):
+        elif origin.start() > _FIRST_LINE and is_deletion(headers):
             self._not_found()
         else:
-            revision, created = _decode_stamp(b'[%b,"%b"]' % origin.group(2, 3))
-            self._succeed(Entry(payload, self._key, revision, created))
+            self._succeed(Entry(payload, self._key, int(origin[2]), origin[3]))
 
     def _refuse(self, code: ErrorCode, predicate: str) -> None:
         if code is ErrorCode.PERMISSION_DENIED:

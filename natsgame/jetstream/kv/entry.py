@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from operator import attrgetter
 
 from natsgame.core.payload import Readable
 from natsgame.core.subjects import quoted
@@ -11,18 +12,23 @@ from natsgame.jetstream.message import as_datetime
 is_deletion = re.compile(rb"\r\n(?:KV-Operation: *(?:DEL|PURGE)|Nats-Marker-Reason:)").search
 
 
-class Entry(Readable, gc=False):
+class Entry(Readable, gc=False, eq=False):
     """A `key` as of a `revision`, with its value as `data`. If it is `deleted`, the value is empty."""
 
     key: str
     revision: int
-    _time: datetime | int
+    _time: datetime | int | bytes
     deleted: bool = False
 
     @property
     def created(self) -> datetime:
         """When this revision was written."""
         return as_datetime(self._time)
+
+    def __eq__(self, other: object) -> bool:
+        """The same revision is equal to itself, whichever call gave it."""
+        same = attrgetter("key", "revision", "deleted", "data")
+        return same(self) == same(other) if isinstance(other, Entry) else NotImplemented
 
     def _describe(self) -> str:
         return f"The value of {quoted(self.key)}"

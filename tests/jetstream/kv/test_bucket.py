@@ -383,3 +383,12 @@ def test_the_longest_key_in_the_longest_bucket_works(nats, js):
 def test_a_mistake_raises_at_once(unconnected, mistake):
     with pytest.raises(InvalidParameterError):
         mistake(unconnected.kv.bucket("B"))
+
+
+def test_a_revision_is_equal_to_itself_whichever_call_gave_it(nats, bucket, pump):
+    bucket.put("k", "same")
+    view = bucket.view()
+    modified = nats.wait(bucket.modify("k", lambda entry: entry.data))
+    pump(lambda: view.get("k") == modified)
+    earlier, latest = nats.wait(bucket.history("k"))
+    assert modified == nats.wait(bucket.get("k")) == latest != earlier

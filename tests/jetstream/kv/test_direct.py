@@ -59,7 +59,8 @@ def test_a_crowd_of_reads_gives_what_single_reads_give(nats, bucket, count_direc
 
     def outcomes(operations):
         assert nats.run(lambda: all(each.done for each in operations), 5)
-        return [each.result.value if each.result else each.result.error.message for each in operations]
+        results = [each.result for each in operations]
+        return [(each.value, each.value.created) if each else each.error.message for each in results]
 
     singly = [outcomes([bucket.get(key)])[0] for key in keys]
     together = []
