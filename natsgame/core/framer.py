@@ -22,12 +22,12 @@ _LONGEST_LINE = 1024 * 1024
 
 
 class _Sizes(dict[bytes, int]):
-    """The last field of a control line as a number. Looking it up takes a quarter of the time of `int`."""
+    """A size in a control line as a number. Looking it up takes a quarter of the time of `int`."""
 
     __missing__ = staticmethod(int)
 
 
-_SIZES = _Sizes({b"%d\r\n" % size: size for size in range(1024)})
+_SIZES = _Sizes({b"%d%b" % (size, end): size for size in range(1024) for end in (b"", b"\r\n")})
 
 
 class ProtocolError(Exception):
@@ -103,7 +103,7 @@ class Framer:
                         reply, size = fields[3], sizes[fields[4]]
                     headers, payload = b"", read(size)
                 elif fields[0] == b"HMSG":
-                    size, header_size = int(fields[-1]), int(fields[-2])
+                    size, header_size = sizes[fields[-1]], sizes[fields[-2]]
                     reply = fields[3] if len(fields) == 6 else b""
                     headers, payload = read(header_size), read(size - header_size)
                 else:

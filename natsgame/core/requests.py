@@ -5,7 +5,8 @@ the I/O thread's lock.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, TypeVar
 
 from natsgame.core.frames import PERISHABLE, publish_frame
@@ -51,10 +52,9 @@ class Request(Operation[T]):
         """The connection went while the reply was due."""
         self._fail(self._error(ErrorCode.NOT_CONNECTED, f"lost its connection before the reply. {reason}"))
 
-    def _transmit(self, inbox: bytes = b"") -> None:
+    def _transmit(self, replies: Iterator[bytes] | None = None) -> None:
         requests = self._requests
-        requests.serial += 1
-        self._reply = reply = b"%b%d" % (inbox or requests.inbox, requests.serial)
+        self._reply = reply = next(replies or requests.replies)
         frame = publish_frame(self._subject, self._headers, self._payload, reply, PERISHABLE)
         requests.waiting[reply] = self
         if requests.inbox_denied:
@@ -112,7 +112,7 @@ class Flush(Request[None]):
 
     __slots__ = ()
 
-    def _transmit(self, inbox: bytes = b"") -> None:
+    def _transmit(self, replies: Iterator[bytes] | None = None) -> None:
         self._sent = True
         self._requests.flushes[self] = None
         self._requests.outbox.ping(lambda: self._succeed(None))
@@ -136,8 +136,8 @@ class Requests:
         self.flushes: dict[Request[Any], None] = {}
         self.long_polls = 0
         """How many of those waiting expect no prompt reply."""
-        self.serial = 0
         self.inbox = b""
+        self.replies = reply_subjects(self.inbox)
         self.inbox_denied = False
         self.refusal = ""
         """Why no request can be sent until the next `connect`, if that is so."""
@@ -169,6 +169,7 @@ class Requests:
         """Take replies on a fresh inbox, and return the subject to subscribe to."""
         inbox = unique_inbox(prefix)
         self.inbox = f"{inbox}.".encode()
+        self.replies = reply_subjects(self.inbox)
         self.inbox_denied = False
         return f"{inbox}.*"
 
@@ -215,6 +216,11 @@ class Requests:
         )
         for request in list(self.waiting.values()):
             request._fail(request._error(ErrorCode.PERMISSION_DENIED, problem))
+
+
+def reply_subjects(inbox: bytes) -> Iterator[bytes]:
+    """`inbox` and a new number, for ever."""
+    return map((inbox.replace(b"%", b"%%") + b"%d").__mod__, count(1))
 
 
 def unique_inbox(prefix: str) -> str:

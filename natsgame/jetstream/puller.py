@@ -8,7 +8,7 @@ import msgspec
 from natsgame.core.framer import Sink
 from natsgame.core.headers import parse_status
 from natsgame.core.interests import Interest
-from natsgame.core.requests import Request, unique_inbox
+from natsgame.core.requests import Request, reply_subjects, unique_inbox
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.api import Json
 from natsgame.jetstream.resources import Resource
@@ -55,8 +55,9 @@ class Puller:
         self._pull: _Pull | None = None
         self._denial: NatsError | None = None
         connection = consumer.api.connection
-        self._inbox = f"{unique_inbox(connection.settings.inbox_prefix)}."
-        interest = Interest(f"{self._inbox}*", None, self._denied, lasts_through_drain)
+        inbox = f"{unique_inbox(connection.settings.inbox_prefix)}."
+        self._replies = reply_subjects(inbox.encode())
+        interest = Interest(f"{inbox}*", None, self._denied, lasts_through_drain)
         self._sid = connection.interests.add(interest, self._receive)
 
     async def pull(self, batch: int, *, wait: float, until_full: bool, max_bytes: int | None = 0) -> Outcome:
@@ -79,7 +80,7 @@ class Puller:
             body["idle_heartbeat"] = int(HEARTBEAT * 1e9)
         self._filled_at = self.received + batch
         self._pull = _Pull(self, msgspec.json.encode(body), min(wait, 2 * HEARTBEAT))
-        self._pull._transmit(self._inbox.encode())
+        self._pull._transmit(self._replies)
         return await self._pull
 
     def interrupt(self) -> None:
