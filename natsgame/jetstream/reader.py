@@ -244,9 +244,11 @@ class Reader:
 async def disturb_readers(stream: Resource) -> None:
     """Make every game that reads `stream` replace its consumer, and so look for what has vanished."""
     api = stream.api
-    for name in await api.names(f"Looking up {stream}", "CONSUMER.NAMES", stream.stream, "consumers"):
-        if _NAME.fullmatch(name):
-            api.chore(Resource(api, stream.stream, name).delete())
+    names = await api.names(f"Looking up {stream}", "CONSUMER.NAMES", stream.stream, "consumers")
+    consumers = [Resource(api, stream.stream, name) for name in names if _NAME.fullmatch(name)]
+    for deletion in [api.runtime.background(each.delete(), ignore, api.patience) for each in consumers]:
+        with contextlib.suppress(NatsError):  # It may have gone by itself.
+            await deletion
 
 
 async def _delete(consumer: Resource, creation: Operation[Json]) -> None:

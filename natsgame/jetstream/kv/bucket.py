@@ -13,7 +13,7 @@ from natsgame.jetstream.calls import Lines
 from natsgame.jetstream.feed import ErrorHandler, Feed
 from natsgame.jetstream.kv.direct import CROWD, DirectGet, may_go_direct
 from natsgame.jetstream.kv.entry import Entry
-from natsgame.jetstream.kv.steps import DELETE, PURGE, Change, Get, KeySteps, only_after
+from natsgame.jetstream.kv.steps import DELETE, Change, Get, KeySteps, only_after
 from natsgame.jetstream.kv.view import View
 from natsgame.jetstream.kv.watching import Collector, Watching, key_filter
 from natsgame.jetstream.ordering import ALONE, READ, WRITE
@@ -144,7 +144,7 @@ class Bucket:
         self, key: str, callback: Callback[None] | None = None, *, timeout: Duration | None = None
     ) -> Operation[None]:
         """Delete a key, and its history too."""
-        return self._alone("Purging", key, lambda steps: steps.remove(PURGE, None), callback, timeout)
+        return self._alone("Purging", key, KeySteps.purge, callback, timeout)
 
     def keys(
         self,

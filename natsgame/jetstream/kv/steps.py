@@ -26,7 +26,7 @@ Change: TypeAlias = Callable[[Entry | None], Payload | Awaitable[Payload]]
 
 DELETE = b"KV-Operation: DEL\r\n"
 _PURGE_MARKER = b"KV-Operation: PURGE\r\n"
-PURGE = _PURGE_MARKER + b"Nats-Rollup: sub\r\n"
+_ROLLUP = b"Nats-Rollup: sub\r\n"
 
 _LONGEST_BACKOFF = 0.1
 _random = random.Random()  # Games seed the shared generator, and count on what it gives next.
@@ -126,28 +126,30 @@ class KeySteps:
             await self._runtime.pause(_random.uniform(0, backoff))
             backoff = min(2 * backoff, _LONGEST_BACKOFF)
 
+    async def purge(self) -> None:
+        api = self._line.api
+        await api.ready(f"Purging {quoted(self._key)}")
+        if api.server_version >= (2, 10, 0):
+            await self.remove(_PURGE_MARKER + _ROLLUP, None)
+            return
+        # On 2.9 a rollup makes readers skip other keys, which they can tell only while its marker is kept.
+        bucket, history = Resource(api, self._line.stream), None
+        with contextlib.suppress(NatsError):  # The write meets the same trouble, if that concerns it.
+            history = (await bucket.info())["config"]["max_msgs_per_subject"]
+        if history == 1:  # The marker alone purges the key.
+            await self.remove(_PURGE_MARKER, None)
+            return
+        await self.remove(_PURGE_MARKER + _ROLLUP, None)
+        with contextlib.suppress(NatsError):  # Before our next writes can push the marker out.
+            await disturb_readers(bucket)
+
     async def remove(self, marker: bytes, revision: int | None) -> None:
-        if marker == PURGE and await self._must_avoid_rollup():
-            marker = _PURGE_MARKER
         try:
             await self._write(marker if revision is None else marker + only_after(revision), b"")
         except NatsError as error:
             if error.code is not ErrorCode.LIMIT_EXCEEDED or error.server_code is None:
                 raise
             await self._remove_from_full_bucket(marker, revision)
-
-    async def _must_avoid_rollup(self) -> bool:
-        """On 2.9 a rollup makes watchers skip other keys, which they can tell only while its marker is kept.
-
-        With a history of one, the next write replaces the marker, and the marker alone purges the key.
-        """
-        api = self._line.api
-        await api.ready(f"Purging {quoted(self._key)}")
-        if api.server_version < (2, 10, 0):
-            with contextlib.suppress(NatsError):  # The write meets the same trouble, if that concerns it.
-                info = await Resource(api, self._line.stream).info()
-                return bool(info["config"]["max_msgs_per_subject"] == 1)
-        return False
 
     async def _remove_from_full_bucket(self, marker: bytes, revision: int | None) -> None:
         """The marker did not fit. Free the key's values, and then try it again, so that watchers learn."""

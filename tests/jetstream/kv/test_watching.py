@@ -56,19 +56,19 @@ def test_a_watch_gives_current_values_and_then_changes(nats, pump, bucket):
 
 
 @pytest.mark.parametrize("depth", [1, 3])
-@pytest.mark.parametrize("rewritten", [False, True])
-def test_purging_a_key_hides_no_other_from_a_game_that_is_behind(nats, js, connect, pump, depth, rewritten):
+@pytest.mark.parametrize("rewrites", [0, 1, 3])
+def test_purging_a_key_hides_no_other_from_a_game_that_is_behind(nats, js, connect, pump, depth, rewrites):
     nats.wait(js.kv.create_bucket(BucketConfig(name="B", history=depth)))
     bucket, game = js.kv.bucket("B"), connect()
     seen, (mirror, _) = watch(game), view(game)
     pump(lambda: "live" in seen and mirror.is_ready)
     keys = [f"k{n}" for n in range(1000)]
     wait_all(nats, [bucket.put(key, "v", timeout=30) for key in ["purged", *keys]])
-    nats.wait(bucket.purge("purged"))
-    nats.wait(bucket.put("purged" if rewritten else "last", "v"))
-    expected = {*keys, "purged" if rewritten else "last"}
-    pump(lambda: set(mirror) == expected and {f"{key}=v" for key in expected} <= set(seen))
-    assert len(nats.wait(bucket.history("purged"))) == (2 if rewritten and depth > 1 else 1)
+    later = ["purged"] * rewrites or ["last"]
+    wait_all(nats, [bucket.purge("purged"), *(bucket.put(key, "v") for key in later)])
+    expected = {*keys, *later}
+    pump(lambda: set(mirror) == expected and {f"{key}=v" for key in expected} <= set(seen), 20)
+    assert len(nats.wait(bucket.history("purged"))) == min(1 + rewrites, depth)
 
 
 def test_a_watched_entry_equals_the_one_from_get(nats, pump, bucket):
