@@ -52,8 +52,9 @@ def add_foreign_consumer(nats, **config):
 
 
 def is_settled(nats):
-    info = consumer_info(nats)
-    return info.num_pending == info.num_ack_pending == 0
+    # The count of pending messages trails the stream, so it may still be 0 before the first delivery.
+    info = raw_api(nats, "CONSUMER.INFO.S.C")
+    return info["delivered"]["stream_seq"] and info["num_pending"] == info["num_ack_pending"] == 0
 
 
 def test_stored_and_then_live_messages_come_in_order(nats, pump, kind):
@@ -262,7 +263,7 @@ def test_a_push_consumer_that_nothing_can_slow_down_is_refused(nats, pump, field
     fill(nats, 1)
     worker = Worker(nats)
     assert "slow it down" in pump(lambda: worker.errors)[0].message
-    assert consumer_info(nats).num_pending == 1
+    assert nats.run(lambda: consumer_info(nats).num_pending == 1, 5)
 
 
 def test_flow_control_holds_a_push_consumer_to_the_pace_of_the_game(nats, js, connect, pump):

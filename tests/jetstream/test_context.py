@@ -72,7 +72,7 @@ def test_auto_creation_runs_again_after_a_restart(connect, nats_server, pump):
     held = nats.jetstream.publisher.publish("s.a")
     nats_server.restart()
     assert nats.wait(held).sequence == 1
-    assert consumer_info(nats).num_pending == 1
+    assert nats.run(lambda: consumer_info(nats).num_pending == 1, 5)
     assert nats.errors == []
 
 

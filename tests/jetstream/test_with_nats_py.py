@@ -36,7 +36,7 @@ def test_it_reads_our_stream_through_our_consumer(nats, js, with_nats_py):
         await message.ack_sync()
 
     with_nats_py(read)
-    assert consumer_info(nats).num_ack_pending == 0
+    assert nats.run(lambda: consumer_info(nats).num_ack_pending == 0, 5)
 
 
 def test_we_read_its_stream_through_its_consumers(nats, js, pump, with_nats_py):
