@@ -184,7 +184,7 @@ def _plot(curves, path):
         axes.plot([each * 1000 for each in times], label=label, linewidth=0.9)
     axes.axhline(FRAME * 1000, color="gray", linestyle="--", linewidth=0.8, label="one frame at 60 Hz")
     axes.set(xlabel="frame", ylabel="ms", ylim=0, title=f"8 ms of work under {RATE:,} messages a second")
-    axes.legend(loc="lower right", ncols=3)
+    figure.legend(loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=100)
 
 

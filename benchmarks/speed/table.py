@@ -125,6 +125,8 @@ def _run(
             done = peer.counted
     if done != case.count:
         print(f"{case.name}: with {client}, {done:,} of {case.count:,} arrived.", file=sys.stderr)
-        if client == "natsgame":  # nats-py's watch now and then ends early, which need not end the run.
+        if (
+            client == "natsgame"
+        ):  # nats-py's watch and keys now and then end early, which need not end the run.
             raise SystemExit(1)
     return cpu / done * 1e6, wall / done * 1e6

@@ -1,6 +1,7 @@
 """Each piece of work through nats-py on plain asyncio, in the fastest way that we found for it."""
 
 import asyncio
+import contextlib
 import itertools
 import ssl
 from dataclasses import asdict
@@ -142,9 +143,12 @@ async def replay(client, case, meter):
 
 
 async def keys(client, case, meter):
-    bucket = await _bucket(client)
+    bucket, seen = await _bucket(client), 0
     with meter.running():
-        return sum([len(await bucket.keys()) for _ in range(case.count // case.stored)])
+        for _ in range(case.count // case.stored):
+            with contextlib.suppress(nats.js.errors.NoKeysError):  # Now and then, of a full bucket.
+                seen += len(await bucket.keys())
+    return seen
 
 
 async def watch(client, case, meter):
