@@ -4,8 +4,7 @@ Its state is guarded by the I/O thread's lock.
 """
 
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from io import BytesIO
 from typing import TypeAlias
@@ -19,6 +18,7 @@ Sink: TypeAlias = Callable[[bytes, bytes, bytes, bytes], None]
 
 _MOST_KNOWN_LINES = 32_768
 _LONGEST_LINE = 1024 * 1024
+_LARGEST_PART = 2**31  # The server keeps max_payload in 32 bits.
 
 
 class _Sizes(dict[bytes, int]):
@@ -86,7 +86,7 @@ class Framer:
                 subject, size, put, mailbox = route
                 payload = read(size)
                 if (end := read(2)) != b"\r\n":
-                    self._keep_partial(line, payload + end, size)
+                    self._keep_partial(line, (payload, size), (end, 2))
                     break
                 put(Message(payload, subject))
                 arrivals.append(mailbox)
@@ -114,7 +114,10 @@ class Framer:
                 self._keep_partial_line(line)
                 break
             if (end := read(2)) != b"\r\n":
-                self._keep_partial(line, headers + payload + end, size)
+                if fields[0] == b"MSG":
+                    self._keep_partial(line, (payload, size), (end, 2))
+                else:
+                    self._keep_partial(line, (headers, header_size), (payload, size - header_size), (end, 2))
                 break
 
             messages += 1
@@ -152,39 +155,40 @@ class Framer:
             raise ProtocolError(line[:80])
         self._partial_line = line
 
-    def _keep_partial(self, line: bytes, body: bytes, size: int) -> None:
+    def _keep_partial(self, line: bytes, *parts: tuple[bytes, int]) -> None:
+        """`parts` are what was read of each part of the frame, and how long that part is."""
         if not line.endswith(b"\n"):
             self._keep_partial_line(line)
-        elif len(body) >= size + 2:
+        elif len(parts[-1][0]) == 2 or not all(0 <= size <= _LARGEST_PART for _, size in parts):
             raise ProtocolError(line[:80])
         else:
-            self._partial_frame = _PartialFrame(line, body, size + 2 - len(body))
+            self._partial_frame = _PartialFrame(line, parts)
 
 
 class _PartialFrame:
-    """A message that spans reads. Once whole it reads like a `BytesIO`, copying its payload only once."""
+    """A message that spans reads. Once whole it reads like a `BytesIO`, a part at a time.
 
-    def __init__(self, line: bytes, body: bytes, missing: int) -> None:
+    Each part is filled in place. Joining pieces would need twice the memory for a moment, which the allocator
+    would fetch from the system and give back for every large message.
+    """
+
+    def __init__(self, line: bytes, parts: Iterable[tuple[bytes, int]]) -> None:
         self._line = line
-        self._pieces = deque([memoryview(body)])
-        self._missing = missing
+        self._parts: list[tuple[BytesIO, int]] = []
+        for start, size in parts:
+            self._parts.append((part := BytesIO(bytes(size)), size))
+            part.write(start)
 
     def fill_from(self, stream: BytesIO) -> bool:
         """Take what it lacks, and return whether it is whole."""
-        piece = stream.read(self._missing)
-        self._pieces.append(memoryview(piece))
-        self._missing -= len(piece)
-        return not self._missing
+        for part, size in self._parts:
+            part.write(stream.read(size - part.tell()))
+            if part.tell() < size:
+                return False
+        return True
 
     def __iter__(self) -> Iterator[bytes]:
         yield self._line
 
     def read(self, size: int) -> bytes:
-        taken = []
-        while size > 0 and self._pieces:
-            piece = self._pieces.popleft()
-            if len(piece) > size:
-                self._pieces.appendleft(piece[size:])
-            taken.append(piece[:size])
-            size -= len(piece)
-        return b"".join(taken)
+        return self._parts.pop(0)[0].getvalue()
