@@ -72,6 +72,8 @@ def open_window(display, launch, tmp_path):
 
     def start(*arguments, **options):
         report = tmp_path / f"window-{next(numbers)}.json"
-        return Window(launch(PROBE, report, *arguments, **options), report, display)
+        window = Window(launch(PROBE, report, *arguments, **options), report, display)
+        assert window.id  # A window takes the focus as it appears, and with it keys meant for another.
+        return window
 
     return start
