@@ -212,14 +212,18 @@ class Api:
         runtime = self.runtime
         Chore(self, runtime.io, ignore, runtime.default_timeout, coroutine, "Tidying up").submit(())
 
+    def tell(self, verb: str, target: str) -> None:
+        """While `is_open`: queue a call ahead of whatever is sent next, and ignore the reply."""
+        subject = f"$JS.API.{verb}.{target}".encode()
+        self.requests.send(RawRequest(self.requests, self.runtime.io, ignore, self.patience, subject))
+
     def suspend_feeds(self, *, hand_back: bool) -> None:
         """Stop fetching until the next connection, and perhaps return what the game has not been given."""
         for feed in list(self.feeds):
             feed._suspend(hand_back=hand_back)
         if hand_back and self.is_open:  # The link closes before the readers get their turn to tidy up.
             for target in self.throwaways:
-                subject = f"$JS.API.CONSUMER.DELETE.{target}".encode()
-                self.requests.send(RawRequest(self.requests, self.runtime.io, ignore, self.patience, subject))
+                self.tell("CONSUMER.DELETE", target)
 
     def cancel_feeds(self) -> None:
         for feed in list(self.feeds):

@@ -232,6 +232,10 @@ class Consuming(Feed):
             return
         if self._keeper is not None:
             self._keeper.cancel()
+        if self._api.is_open and self._api.server_version < (2, 10, 0):
+            # This makes 2.9 drop our abandoned pull. A returned message that met it would be shelved until
+            # its ack_wait, and another one repeated.
+            self._api.tell("CONSUMER.INFO", self._consumer.target)
         held = []
         with contextlib.suppress(IndexError):  # A tick on another thread may be taking them too.
             while True:
