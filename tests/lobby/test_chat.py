@@ -3,8 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from natsgame.lobby import Refusal
+from natsgame.lobby import LobbyError, Refusal
 from natsgame.lobby.service import chat, storage
+from natsgame.lobby.service.shift import Shift
 from tests.lobby.world import Conversation, lines_of
 
 
@@ -50,6 +51,39 @@ def test_everyone_sees_one_order_through_two_services(make_world):
     for room in rooms:
         own = [text for text in heard[0] if text.startswith(room.me.name)]
         assert own == [f"{room.me.name}: {number}" for number in range(25)]
+
+
+def refuse_snapshots(patch):
+    def refuse(*_):
+        raise LobbyError(Refusal.UNAVAILABLE)
+
+    patch.setattr(Shift, "_snapshot", refuse)
+
+
+def test_lines_that_overtake_each_other_are_put_in_order_without_asking_a_service(world, monkeypatch):
+    hosts, guests = world.room_of(*world.players(2))
+    heard, unsent, send = lines_of(guests), [], chat.Chat._send
+    refuse_snapshots(monkeypatch)
+    monkeypatch.setattr(chat.Chat, "_send", lambda *arguments: unsent.append(arguments))
+    world.wait_all([hosts.say(text) for text in "abcd"])
+    for arguments in reversed(unsent):
+        send(*arguments)
+    world.until(lambda: heard == list("abcd"))
+
+
+def test_waiting_for_one_lost_line_costs_none_of_those_that_follow(world, monkeypatch, caplog):
+    monkeypatch.setattr(storage, "LINES_KEPT_PER_CHANNEL", 5)
+    hosts, guests = world.room_of(*world.players(2))
+    heard, said = lines_of(guests), [str(number) for number in range(20)]
+    with monkeypatch.context() as unanswered:
+        refuse_snapshots(unanswered)
+        with monkeypatch.context() as dying:
+            dying.setattr(chat.Chat, "_send", lambda *_: None)
+            world.wait(hosts.say("lost"))
+        world.wait_all([*map(hosts.say, said)])
+        world.until(lambda: len(guests._feed._early) >= len(said) - 5)
+    world.until(lambda: heard == said)
+    assert "too long ago" in caplog.text
 
 
 def test_a_muted_player_is_neither_heard_nor_shown(world):

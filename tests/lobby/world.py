@@ -9,6 +9,7 @@ from itertools import count
 from natsgame import Settings, Subsystem
 from natsgame.devtools import LocalServer
 from natsgame.lobby import LobbyClient, LobbyError, LobbyService, load_settings
+from natsgame.lobby.service.storage import LINES_KEPT_PER_CHANNEL
 from tests.lobby.plain_client import PlainClient
 from tests.lobby.public import Command, public_server, write_settings
 
@@ -171,7 +172,10 @@ def names(room):
 
 
 class Conversation:
-    """Every member says numbered lines, as fast as they are accepted."""
+    """Every member says numbered lines, as fast as they are accepted.
+
+    They can say more in a second than a channel keeps, so they wait for a listener who is far behind.
+    """
 
     def __init__(self, world, rooms):
         self.world, self.rooms = world, rooms
@@ -183,6 +187,9 @@ class Conversation:
 
     async def _talk(self, room):
         while not self._ending:
+            if len(self.accepted) - min(map(len, self.heard)) > LINES_KEPT_PER_CHANNEL / 2:
+                await room._session.nats.sleep(0.05)
+                continue
             self.accepted.append((await room.say(f"{room.me.name}: {time.monotonic_ns()}", timeout=30)).text)
 
     def go_on(self):

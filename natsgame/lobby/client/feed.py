@@ -4,11 +4,15 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
+from operator import attrgetter
 
 from natsgame.lobby.protocol import NumberedLine, Page
 from natsgame.lobby.records import ChatLine, Player
 
 log = logging.getLogger("natsgame.lobby")
+
+# Lines past this many are not lost: they are fetched in pages.
+_MOST_EARLY = 5000
 
 
 class ChatFeed:
@@ -22,26 +26,42 @@ class ChatFeed:
         self._convert = convert
         self._on_line = on_line
         self._has_history = False
+        # Lines that have overtaken an earlier one, by the sequence that each waits for.
+        self._early: dict[int, NumberedLine] = {}
 
     def receive(self, line: NumberedLine) -> bool:
         """Take a line as it is said. `False` means that lines before it are missing."""
-        if not self._has_history or line.previous > (self.cursor or 0):
+        if not self._has_history:
+            return False
+        if line.previous > (self.cursor or 0):
+            if len(self._early) < _MOST_EARLY:
+                self._early[line.previous] = line
             return False
         self._add(line)
+        self._release_early()
         return True
 
     def catch_up(self, page: Page) -> None:
         """Take the lines that follow the cursor."""
-        if self._has_history and page.lines and page.lines[0].previous > (self.cursor or 0):
-            log.warning("Some chat was said too long ago to be caught up on.")
         self.cursor = self.cursor or 0
-        for line in page.lines:
+        end = page.lines[-1].sequence if page.lines else self.cursor
+        # In a busy channel we may hold lines that the service has already let go.
+        held = [self._early.pop(previous) for previous in list(self._early) if previous < end]
+        for line in sorted(page.lines + held, key=attrgetter("sequence")):
+            if self._has_history and line.previous > self.cursor:
+                log.warning("Some chat was said too long ago to be caught up on.")
             self._add(line)
+        self._release_early()
         self._has_history |= not page.more
 
     def rewind(self) -> None:
         """The server has lost its data, and counts lines from the start again."""
         self.cursor = 0 if self._has_history else None
+        self._early.clear()
+
+    def _release_early(self) -> None:
+        while line := self._early.pop(self.cursor or 0, None):
+            self._add(line)
 
     def _add(self, line: NumberedLine) -> None:
         if line.sequence > (self.cursor or 0):

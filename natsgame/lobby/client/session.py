@@ -28,6 +28,8 @@ _CHORES_EVERY = 1.0
 _SECOND_LOOK_AFTER = 2.0
 _SYNC_EVERY = 30.0
 _SNAPSHOTS_IN_A_ROW = 4
+# Lines from different services overtake each other. Asking at once would have a whole channel ask each time.
+_GAP_PATIENCE = 0.1
 _FINAL = (Refusal.BANNED, Refusal.LOGIN_REFUSED)
 _TURNED_AWAY = (*_FINAL, Refusal.LOBBY_FULL)
 
@@ -59,6 +61,7 @@ class Session:
         self._epoch = ""
         self._revision = 0
         self._gaps: dict[str, int] = {}
+        self._gaps_due_at = 0.0
 
     async def connect(self) -> Player:
         """Log in, greet the service, and load the kept seat, the chat and the list."""
@@ -127,7 +130,8 @@ class Session:
             self._take(protocol.Resync())
         if self._doing_chores or not (connection and self.link.welcomed):
             return
-        chores: list[Chore] = [self._sync_in_background] if now >= self._sync_at else []
+        is_behind = now >= self._sync_at or (self._gaps and now >= self._gaps_due_at)
+        chores: list[Chore] = [self._sync_in_background] if is_behind else []
         if self.browser.is_wanted(now, in_room=self.room is not None):
             chores.append(self.browser.refresh)
         if chores:
@@ -185,13 +189,8 @@ class Session:
     def _take(self, notice: protocol.Notice) -> None:
         room = self.room
         match notice:
-            case protocol.NumberedLine(channel, sequence):
-                feed = self._all_feeds().get(channel)
-                if not (feed and feed.receive(notice)):
-                    self._gaps[channel] = max(self._gaps.get(channel, 0), sequence)
-                    self._sync_at = 0.0
-                    if feed and feed.cursor is not None:
-                        self.do_chores()
+            case protocol.NumberedLine():
+                self._take_line(notice)
             case protocol.Changed(state):
                 if room and room.id == state.id and state.seat_of(self.me.id) and state.seat_of(state.host):
                     room._update(state)
@@ -204,6 +203,17 @@ class Session:
                     self._drop_room(reason)
             case _:
                 self._sync_at, self._interrupted = 0.0, True
+
+    def _take_line(self, line: protocol.NumberedLine) -> None:
+        channel, feed = line.channel, self._all_feeds().get(line.channel)
+        if feed and feed.receive(line):
+            if self._gaps.get(channel, 0) <= (feed.cursor or 0):
+                self._gaps.pop(channel, None)
+            return
+        if not self._gaps:
+            self._gaps_due_at = time.monotonic() + _GAP_PATIENCE
+            self.nats.sleep(_GAP_PATIENCE, lambda _: self.do_chores())
+        self._gaps[channel] = max(self._gaps.get(channel, 0), line.sequence)
 
     async def _work_through(self, chores: list[Chore]) -> None:
         """A chore that fails is still due, and so is tried again."""
@@ -247,7 +257,9 @@ class Session:
             feeds[channel].catch_up(snapshot.pages[channel])
         has_more = any(page.more for page in snapshot.pages.values())
         self._gaps = {
-            name: end for name, end in self._gaps.items() if name in feeds and end > snapshot.sequence
+            name: end
+            for name, end in self._gaps.items()
+            if name in feeds and end > max(snapshot.sequence, feeds[name].cursor or 0)
         }
         if has_more or self._gaps or snapshot.revision < self._revision:
             self._sync_at = 0.0
