@@ -212,8 +212,12 @@ class Session:
             return
         if not self._gaps:
             self._gaps_due_at = time.monotonic() + _GAP_PATIENCE
-            self.nats.sleep(_GAP_PATIENCE, lambda _: self.do_chores())
+            self.nats.spawn(self._do_chores_when_gaps_are_due())
         self._gaps[channel] = max(self._gaps.get(channel, 0), line.sequence)
+
+    async def _do_chores_when_gaps_are_due(self) -> None:
+        await self.nats.sleep(_GAP_PATIENCE)
+        self.do_chores()
 
     async def _work_through(self, chores: list[Chore]) -> None:
         """A chore that fails is still due, and so is tried again."""
