@@ -16,9 +16,7 @@ from natsgame.core.operation import Callback, Operation, ignore
 from natsgame.core.requests import Flush
 from natsgame.core.task import Task, is_game_coroutine
 from natsgame.core.ticker import Ticker
-from natsgame.core.timers import Promise, Sleep
 from natsgame.errors import ErrorCode, NatsError
-from natsgame.jetstream.consuming import LatePull
 from natsgame.jetstream.context import JetStream
 from natsgame.settings import Settings
 from natsgame.transport.server_info import ServerInfo
@@ -33,6 +31,7 @@ _CLOSED = "the subsystem is closed."
 class _Connect(Operation[ServerInfo]):
     __slots__ = ("_connection",)
     _connection: Connection
+    _is_passive = True
 
     def _describe(self) -> str:
         return "connect()"
@@ -221,7 +220,7 @@ class Lifecycle:
         ]
         for coroutine in filter(is_game_coroutine, unfinished):
             awaited = coroutine._awaited
-            if awaited is not None and not _is_passive(awaited):
+            if awaited is not None and not _loses_nothing(awaited):
                 log.warning(
                     "%s was cut short by close(). %s had not finished.",
                     coroutine._describe(),
@@ -229,7 +228,7 @@ class Lifecycle:
                 )
         # Coroutines go first, so that they are unwound rather than shown an error that they might retry.
         for operation in sorted(unfinished, key=lambda operation: not isinstance(operation, Task)):
-            if side is self._runtime.io or (_is_passive(operation) and operation._callback is None):
+            if side is self._runtime.io or (_loses_nothing(operation) and operation._callback is None):
                 log.debug("%s was cancelled by close().", operation._describe())
                 operation.cancel()
             else:
@@ -246,6 +245,5 @@ def _awaits_drain(operation: Operation[Any] | None) -> bool:
     return isinstance(operation, _Drain)
 
 
-def _is_passive(operation: Operation[Any]) -> bool:
-    """Whether it has nothing of its own for the server, so that nothing is lost with it."""
-    return isinstance(operation, (Sleep, Promise, LatePull, _Connect)) or is_game_coroutine(operation)
+def _loses_nothing(operation: Operation[Any]) -> bool:
+    return operation._is_passive or is_game_coroutine(operation)

@@ -7,7 +7,7 @@ the steps of our own.
 
 from collections.abc import Callable, Generator
 from time import perf_counter
-from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
@@ -70,6 +70,9 @@ class Operation(Generic[T]):
         "_started",
         "_waiters",
     )
+
+    _is_passive: ClassVar[bool] = False
+    """Whether it only waits, with nothing of its own for the server."""
 
     def __init__(self, runtime: "Runtime", side: Side, callback: Callback[T] | None, timeout: float) -> None:
         """The caller holds the lock."""

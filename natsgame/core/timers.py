@@ -19,6 +19,7 @@ class Sleep(Operation[None]):
     """Succeeds when its time is up."""
 
     __slots__ = ()
+    _is_passive = True
 
     def _expire(self) -> None:
         self._succeed(None)
@@ -40,6 +41,7 @@ class Promise(Operation[T]):
     """
 
     __slots__ = ()
+    _is_passive = True
 
     def succeed(self, value: T) -> None:
         """End it with `value`."""

@@ -33,6 +33,7 @@ class LatePull(Operation[list[StreamMessage]]):
     """A `pull` made during a drain. It takes nothing, and slowly, so that a worker's loop lets that end."""
 
     __slots__ = ()
+    _is_passive = True
 
     def __init__(self, api: Api, callback: Callback[list[StreamMessage]] | None, timeout: float) -> None:
         super().__init__(api.runtime, api.runtime.game, callback, min(timeout, _SHORT_POLL))
