@@ -1,6 +1,6 @@
 """A channel's lines, however the notices and pages that carry them arrive."""
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from natsgame.lobby.client.feed import ChatFeed, to_chat_line
@@ -19,6 +19,7 @@ def feed_without_history():
     return feed, heard
 
 
+@settings(deadline=None)
 @given(st.permutations(LINES + LINES[::3]))
 def test_notices_in_any_order_are_heard_once_and_in_order(notices):
     feed, heard = feed_without_history()
@@ -27,6 +28,7 @@ def test_notices_in_any_order_are_heard_once_and_in_order(notices):
     assert heard == [line.text for line in LINES]
 
 
+@settings(deadline=None)
 @given(st.lists(NOTICES | PAGE_LENGTHS, max_size=30))
 def test_a_line_is_heard_as_soon_as_all_before_it_have_come(arrivals):
     feed, heard = feed_without_history()

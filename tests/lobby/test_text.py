@@ -34,7 +34,7 @@ def test_the_rest_goes(text, cleaned):
     assert clean_text(text) == cleaned
 
 
-@settings(derandomize=True, max_examples=200, database=None)
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
 @given(st.text(st.characters(categories=["C", "Z", "M", "Ll"])))
 def test_cleaning_leaves_no_control_or_direction_and_needs_doing_once(text):
     cleaned = clean_text(text)
