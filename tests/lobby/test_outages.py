@@ -323,8 +323,17 @@ def test_deleting_a_stream_under_running_services_starts_the_lobby_afresh(make_w
     ada, bob = world.players(2)
     hosts, _ = world.room_of(ada, bob)
     world.wait_all([hosts.say("before") for _ in range(5)])
+    old_epoch = ada._session._epoch
     world.wait(world.insider().jetstream.streams.delete(stream))
-    world.until(lambda: hosts.phase is Phase.CLOSED, 40)
+
+    def all_have_started_afresh():
+        """Each finds out in its own time, and a player who does closes whatever room they are in."""
+        services = [each.service for each in world.services]
+        epochs = {each._log.epoch for each in services} | {each._session._epoch for each in (ada, bob)}
+        return old_epoch not in epochs and all(each.is_serving for each in services)
+
+    world.until(all_have_started_afresh, 40)
+    assert hosts.phase is Phase.CLOSED
     hosts, guests = world.room_of(ada, bob)
     heard = lines_of(guests)
     world.wait(hosts.say("after"))
