@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -40,22 +41,27 @@ def test_authenticate_decides_who_plays_and_may_be_async(make_world):
     async def authenticate(login):
         logins.append(login)
         await service.nats.sleep(0.01)
-        return {"right": True, "odd": "an error message"}.get(login.ticket, False)
+        return {"right ticket": True, "odd ticket": "an error message"}.get(login.ticket, False)
 
     service = world.service(authenticate)
-    ada = world.player("Ada", account="steam:1", ticket=lambda: "right")
+    ada = world.player("Ada", account="steam:1", ticket=lambda: "right ticket")
     assert (logins[0].player_id, logins[0].account, logins[0].address) == (
         ada.player.id,
         "steam:1",
         "127.0.0.1",
     )
-    assert "right" not in repr(logins[0])
+    assert "right ticket" not in repr(logins[0])
     world.wait(ada.quick_match())
-    for options in ({}, {"account": "steam:1", "ticket": "wrong"}, {"account": "steam:2", "ticket": "odd"}):
+    for options in (
+        {},
+        {"account": "steam:1", "ticket": "wrong ticket"},
+        {"account": "steam:2", "ticket": "odd ticket"},
+    ):
         refused = world.client("Eve", **options)
         assert world.refusal(refused.connect()) is Refusal.LOGIN_REFUSED
         world.until(lambda refused=refused: refused.nats.state == "disconnected")
-    assert not re.search("right|wrong|odd", world.server.log().replace(str(world.folder), ""))
+    # The log holds random ids, which can spell a short word.
+    assert not re.search("(right|wrong|odd) ticket", world.server.log())
 
 
 @pytest.mark.parametrize("ticket", [lambda: 1 / 0, lambda: None, lambda: b"bytes"])
@@ -135,15 +141,19 @@ def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(
     hosts, eve, cut_off = world.wait(ada.create_room("Arena")), world.plain_client(), threading.Event()
     heard, request = lines_of(hosts), eve.encode(protocol.Create("Eve", "Spam", None, False, {}))
 
+    def send(how_many):
+        reply = f"{subjects.inbox(eve.id)}.flood"
+        eve.publish(subject(eve.id), request + bytes(padding), reply=reply, times=how_many)
+
     def flood():
         with suppress(Closed):
-            eve.publish(
-                subject(eve.id),
-                request + bytes(padding),
-                reply=f"{subjects.inbox(eve.id)}.flood",
-                times=times,
-            )
-        eve.wait_until_closed()
+            send(times)
+            while True:
+                eve.sync()
+                time.sleep(0.1)
+                # The server drops a service that falls 64 MB behind, which comes back knowing of no flood.
+                if "Slow Consumer" in world.server.log():
+                    send(times // 10)
         cut_off.set()
 
     (flooder := threading.Thread(target=flood)).start()
@@ -162,7 +172,8 @@ def test_while_one_player_floods_the_rest_play_on_and_the_flooder_is_cut_off(
 
 @pytest.mark.slow
 def test_a_game_that_flooded_is_back_in_its_seat_after_the_pause(make_world):
-    world = make_world(public=True, requests_per_second=20, flood_pause=0.5)
+    # Nobody is cut off if the pause ends before the server has listed their connections.
+    world = make_world(public=True, requests_per_second=20, flood_pause=2)
     ada, bob = world.players(2)
     hosts, guests = world.room_of(ada, bob)
     heard, moves = lines_of(guests), []
@@ -188,6 +199,8 @@ def test_a_member_who_floods_a_match_is_ignored_and_then_cut_off(make_world):
     errors = record(ada.nats, "on_error")
     room.receive("move", lambda player, message: None)
     eve.ask(protocol.Join("Eve", room.code))
+    world.until(lambda: len(room.players) == 2)
+    world.wait(ada.nats.flush())  # Eve may be cut off for her first batch, so Ada must hear that one.
 
     def is_cut_off():
         try:
@@ -254,5 +267,7 @@ def test_a_player_calls_the_backend_as_themselves(make_world, public):
         assert (error.code, "player_subjects" in error.message) == (ErrorCode.PERMISSION_DENIED, True)
     if public:
         burst = [ada.request("save.{player}.put", b"", lambda _: None) for _ in range(30)]
-        assert world.refusal(burst[-1]) is Refusal.TOO_FAST
+        refusals = [world.refusal(each) for each in burst if not world.result(each)]
+        assert set(refusals) == {Refusal.TOO_FAST}
+        assert len(refusals) >= 15  # Ten may go at once, and two more each second.
         assert world.wait(backend.jetstream.kv.list_buckets()) == ["SAVES"]
