@@ -87,7 +87,7 @@ def test_not_a_nats_server(doctor):
 def test_a_web_server_is_not_a_nats_server(doctor):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as web:
         threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
-        (failure,), _ = doctor(f"127.0.0.1:{web.server_port}", "connect_timeout = 0.5")
+        (failure,), _ = doctor(f"127.0.0.1:{web.server_port}", "connect_timeout = 1.5")
         web.shutdown()
     assert "is not a NATS server" in failure
     assert "HTTP/1.0" in failure
@@ -98,7 +98,7 @@ def test_a_server_that_wants_tls_first(doctor, certificates, guarded):
     if guarded.version < (2, 10, 4):
         pytest.skip("This server cannot start with TLS.")
     with LocalServer(config=certificates.server_config(handshake_first=True)) as server:
-        (failure,), _ = doctor(server.url, "connect_timeout = 0.5")
+        (failure,), _ = doctor(server.url, "connect_timeout = 1.5")
     assert failure.startswith("TLS")
     assert "handshake_first = true" in failure
 

@@ -210,11 +210,14 @@ def test_mistakes_in_the_calling_code_raise_at_once(world):
             mistake()
 
 
-def test_failures_before_the_lobby_is_there_say_what_is_missing(make_world):
+def test_failures_before_the_lobby_is_there_say_what_is_missing(make_world, monkeypatch):
     world = make_world(services=0)
     ada = world.client("Ada")
     assert "connect()" in world.result(ada.quick_match()).error.message
-    error = world.result(ada.connect(timeout=1)).error
+    with monkeypatch.context() as patch:
+        # Two attempts, each with time for its answer. One that the deadline cuts short counts as a timeout.
+        patch.setattr("natsgame.lobby.client.link._PAUSE", 1)
+        error = world.result(ada.connect(timeout=2)).error
     assert (error.refusal, error.code) == (Refusal.UNAVAILABLE, ErrorCode.NO_RESPONDERS)
     assert "natsgame lobby" in error.message
     connecting, matching = ada.connect(), ada.quick_match()
