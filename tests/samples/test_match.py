@@ -7,7 +7,7 @@ from natsgame.lobby import RESULTS_SUBJECT, LobbyService, MatchResult
 from samples.stardust.backend import Backend, Standing
 from samples.stardust.client import GAME, Client
 from samples.stardust.match import read_result
-from samples.stardust.rules import Star, World
+from samples.stardust.rules import MATCH_SECONDS, Star, World
 from tests.samples.programs import GAME_SETTINGS
 
 
@@ -26,7 +26,13 @@ def players(make_subsystem, pump):
         done(client.lobby.connect())
         done(done(client.nats.spawn(client.quick_match())).set_ready())
     done(ada.lobby.room.start())
-    play(pump, clients, lambda: bob.match and bob.match.world and bob.match.world.is_running, dt=0.2)
+
+    def is_running_for_bob():
+        # Frames come at full speed, and would use up the match while Bob waits for one message.
+        ada.match.world.seconds_left = MATCH_SECONDS
+        return bob.match and bob.match.world and bob.match.world.is_running
+
+    play(pump, clients, is_running_for_bob, dt=0.2)
     yield clients
     service.stop()
 
