@@ -4,7 +4,7 @@ import asyncio
 
 import nats as nats_py
 import pytest
-from nats.js import api, errors
+from nats.js import JetStreamContext, api, errors
 
 from natsgame import BucketConfig, ErrorCode, StreamConfig
 from tests.jetstream.helpers import add_consumer, consumer_info, contents, failure, fill, replayed
@@ -58,6 +58,21 @@ def test_we_read_its_stream_through_its_consumers(nats, js, pump, with_nats_py):
     assert fill(nats, 1)[0].sequence == 2
 
 
+@pytest.fixture
+def _await_first_entry(monkeypatch):
+    """nats-py takes a bucket for empty if the answer "none pending" overtakes the entries themselves."""
+    ask = JetStreamContext.PushSubscription.consumer_info
+
+    async def ask_after_first_entry(subscription):
+        async with asyncio.timeout(5):
+            while not subscription.delivered:
+                await asyncio.sleep(0.001)
+        return await ask(subscription)
+
+    monkeypatch.setattr(JetStreamContext.PushSubscription, "consumer_info", ask_after_first_entry)
+
+
+@pytest.mark.usefixtures("_await_first_entry")
 def test_it_reads_our_bucket(nats, bucket, with_nats_py):
     bucket.create("k", "1")
     bucket.modify("k", lambda entry: "2")
