@@ -166,7 +166,9 @@ def test_keys_are_read_while_a_node_is_down(admin, join, cluster):
     victim = bystander(cluster)
     game = join(avoiding=victim)
     victim.kill()
-    listings = [bucket(game.jetstream).keys(timeout=15) for _ in range(30)]
+    listings = [bucket(game.jetstream).keys(timeout=30) for _ in range(30)]
+    # One try in three lands on the dead node, so a single listing may have a long run of bad luck.
+    assert game.run(lambda: sum(each.done for each in listings) >= 29, 15)
     assert wait_all(game, listings) == [["k"]] * 30
 
 
