@@ -43,7 +43,9 @@ def test_never_ticking(nats, caplog):
 
 
 def test_never_ticking_after_a_wait(nats, caplog):
-    nats.wait(nats.sleep(0))
+    kept = nats.promise()
+    kept.succeed(None)
+    nats.wait(kept)  # It takes a single tick. Two with a pause between them would pass for a loop.
     nats.connect()
     nats.subscribe("chat", print)
     nats.publish("chat")
@@ -53,7 +55,7 @@ def test_never_ticking_after_a_wait(nats, caplog):
 def test_a_game_that_has_a_loop_may_pause_it(nats, caplog):
     connected(nats)
     for _ in range(3):
-        nats.wait(nats.sleep(0.21))
+        nats.run(timeout=0.21)  # Nothing waits for a tick here, so a late one earns no reminder.
     nats.subscribe("chat", lambda _: None)
     nats.publish_every(0.1, "chat")
     wait_for(lambda: nats.stats.queued > 6)

@@ -33,6 +33,7 @@ def test_subscriptions_resume_and_held_messages_leave_after_a_restart(make_subsy
     ]
     nats_server.start()
     assert failure(nats, nats.request("gone", timeout=15)).code is ErrorCode.NO_RESPONDERS
+    pump(lambda: not nats.stats.queued)  # A result can overtake a backlog.
     assert texts(received) == texts(shared) == texts(added) == ["1", "2"]
     assert events.changes == [("on_disconnected", "reconnecting"), ("on_connected", "connected")]
     assert (nats.stats.reconnects, events.errors) == (1, [])
@@ -47,10 +48,13 @@ def test_what_ends_while_offline_is_never_sent(make_subsystem, network, pump):
         await nats.request("do.awaited", timeout=60)
 
     nats.request("do.cancelled").cancel()
-    for operation in [
-        nats.request("do.late", lambda _: None, timeout=0.02),
-        nats.spawn(play(), lambda _: None, timeout=0.02),
-    ]:
+    with nats._runtime.lock:  # Nothing times out meanwhile, so the coroutine gets as far as its request.
+        late = [
+            nats.request("do.late", lambda _: None, timeout=0.02),
+            nats.spawn(play(), lambda _: None, timeout=0.02),
+        ]
+        nats.tick(budget=5)
+    for operation in late:
         error = failure(nats, operation)
         assert (error.code, error.maybe_applied) == (ErrorCode.NOT_CONNECTED, False)
     nats.publish("do.last")
@@ -110,7 +114,7 @@ def test_a_slow_link_is_not_taken_for_a_dead_one(make_subsystem, network, pump):
 
 
 def test_without_ticks_the_connection_stays_up_and_a_reply_in_time_is_a_success(make_subsystem, pump):
-    with LocalServer(config='ping_interval: "100ms"\nping_max: 3') as server:
+    with LocalServer(config='ping_interval: "100ms"\nping_max: 8') as server:
         nats, other = (connected(make_subsystem(servers=server.url)) for _ in range(2))
         events, questions = Events(nats), listen(other, "ask")
         answered, unanswered = (
@@ -119,7 +123,7 @@ def test_without_ticks_the_connection_stays_up_and_a_reply_in_time_is_a_success(
         )
         assert other.run(lambda: len(questions) == 2, 15)
         questions[0].respond()
-        other.wait(other.sleep(1.1))
+        other.wait(other.sleep(1.6))  # Longer than the timeouts, and than the server waits for a PONG.
         questions[1].respond()
         other.wait(other.flush())
         assert nats.wait(answered).data == b""

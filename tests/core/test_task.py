@@ -58,8 +58,9 @@ def test_a_nats_error_is_the_result_and_any_other_exception_is_wrapped(make_subs
 def test_ending_a_coroutine_runs_finally_in_a_tick_and_cancels_what_it_awaits(make_subsystem, pump, code):
     nats, steps, results = make_subsystem(), [], []
     awaited = nats.sleep(60)
-    task = nats.spawn(guarded(awaited, steps), results.append, timeout=60 if code == "cancelled" else 0.3)
-    nats.tick()
+    with nats._runtime.lock:  # So that it cannot time out before its first step.
+        task = nats.spawn(guarded(awaited, steps), results.append, timeout=60 if code == "cancelled" else 0.3)
+        nats.tick()
     if code is ErrorCode.CANCELLED:
         task.cancel()
         assert steps == ["started"]

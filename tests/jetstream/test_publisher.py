@@ -86,7 +86,7 @@ def test_many_subjects_with_no_stream_do_not_make_others_time_out(remote, networ
 
 def test_the_timeout_names_its_likely_causes(nats, js):
     nats.subscribe("plain", lambda message: message.respond("not an acknowledgement"))
-    js.streams.create(StreamConfig(name="MUTE", subjects=["mute"], no_ack=True))
+    nats.wait(js.streams.create(StreamConfig(name="MUTE", subjects=["mute"], no_ack=True)))
     for subject in ("plain", "mute"):
         error = failure(nats, js.publisher.publish(subject, timeout=0.15), ErrorCode.TIMEOUT)
         assert "plain subscriber" in error.message

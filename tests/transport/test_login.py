@@ -120,6 +120,7 @@ def test_a_login_that_has_worked_is_reported_once_and_tried_again(serve, make_su
     server.config = 'authorization { token: "other" }'
     server.restart()
     pump(lambda: server.log().lower().count("authentication error") >= 2, 15)
+    nats.tick(budget=5)  # The refusals may have come since the last tick.
     assert (events.codes, nats.state) == ([ErrorCode.AUTHENTICATION_FAILED], ConnectionState.RECONNECTING)
     server.config = TOKEN
     server.restart()

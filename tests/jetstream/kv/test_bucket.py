@@ -18,6 +18,7 @@ from tests.jetstream.helpers import (
     raw_api,
     wait_all,
 )
+from tests.support.waiting import wait_for
 
 KEY_CALLS = ["put", "create", "update", "modify", "get", "delete", "purge", "keys", "history"]
 
@@ -245,7 +246,7 @@ def test_a_change_that_raises_aborts(nats, bucket):
 def test_a_modify_that_ends_before_its_change_writes_nothing(nats, connect, bucket):
     game = connect()
     late = game.jetstream.kv.bucket("B").modify("k", pytest.fail, timeout=0.05)
-    nats.run(after(0.1))
+    wait_for(lambda: late._outcome is not None)  # `done` would need a tick, which might run the change.
     assert not failure(game, late, ErrorCode.TIMEOUT).maybe_applied
     assert history(nats, bucket, "k") == []
 

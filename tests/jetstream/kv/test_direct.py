@@ -37,6 +37,7 @@ def count_direct(connect):
         witness.wait(witness.flush())
         read()
         witness.wait(witness.flush())
+        assert witness.run(lambda: not subscription.pending, 5)  # A result can overtake a backlog.
         subscription.cancel()
         witness.wait(witness.flush())
         return len(seen)
