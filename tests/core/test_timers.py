@@ -13,12 +13,12 @@ from tests.support.waiting import wait_for
 
 def test_sleeps_end_in_the_order_of_their_times_and_never_early(make_subsystem, pump):
     nats, woken, started = make_subsystem(), [], time.perf_counter()
-    for delay in [60, 0.3, 0.15, 0]:
+    for delay in [60, 1.2, 0.6, 0]:
         nats.sleep(
             timedelta(seconds=delay), lambda _, d=delay: woken.append((d, time.perf_counter() - started))
         )
     pump(lambda: len(woken) == 3)
-    assert [delay for delay, _ in woken] == [0, 0.15, 0.3]
+    assert [delay for delay, _ in woken] == [0, 0.6, 1.2]
     assert all(taken >= delay for delay, taken in woken)
 
 

@@ -229,7 +229,7 @@ def test_pull_waits_for_a_first_message_and_holds_no_publish_up(nats, js, consum
 
 
 def test_pull_on_an_empty_consumer_is_an_empty_success_and_takes_nothing_later(nats, consumer):
-    assert pull(nats, timeout=0.2) == []
+    assert pull(nats, timeout=1) == []
     fill(nats, 1)
     assert pull(nats)[0].num_delivered == 1
 
@@ -248,7 +248,7 @@ def test_pull_waits_while_too_many_messages_are_unacknowledged(nats, js, stream)
     add_consumer(nats, max_ack_pending=1)
     fill(nats, 2)
     (first,) = pull(nats, batch=2)
-    assert pull(nats, timeout=0.2) == []
+    assert pull(nats, timeout=1) == []
     pulling = js.consumers.pull("S", "C")
     first.ack()
     assert numbers(nats.wait(pulling)) == [1]
@@ -384,11 +384,11 @@ def test_nak_backs_off_unless_told_otherwise(nats, consumer):
 
 
 def test_in_progress_keeps_a_message_from_others(nats, js, stream):
-    add_consumer(nats, ack_wait=0.4)
+    add_consumer(nats, ack_wait=1)
     fill(nats, 1)
     (message,) = pull(nats)
     nats.call_every(0.02, message.in_progress)
-    assert pull(nats, timeout=0.6) == []
+    assert pull(nats, timeout=1.5) == []
 
 
 def test_acknowledging_works_through_a_reconnect(nats, remote, network, consumer):

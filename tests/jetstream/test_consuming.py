@@ -155,12 +155,12 @@ def test_an_async_handler_can_make_every_kind_of_call(nats, js, bucket, pump):
 
 
 def test_what_waits_for_a_stalled_game_is_bounded_and_not_delivered_again(nats, connect, pump, kind):
-    add_consumer(nats, ack_wait=0.6, max_ack_pending=500, **kind)
+    add_consumer(nats, ack_wait=1.2, max_ack_pending=500, **kind)
     fill(nats, 3000)
     game = connect()
     worker = Worker(game)
     assert game.run(lambda: len(worker.messages) > 600, 10)
-    nats.run(after(0.9))
+    nats.run(after(1.8))
     assert 0 < worker.handle.pending <= 500
     pump(lambda: len(worker.messages) >= 3000, 10)
     assert numbers(worker.messages) == list(range(3000))

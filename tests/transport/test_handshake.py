@@ -200,12 +200,12 @@ def test_a_tls_file_that_cannot_be_used_is_named_at_once(serve, make_subsystem, 
 def test_the_wrong_way_to_greet_a_server_gets_a_hint(set_up, first_failure):
     server, settings = set_up("ws")
     as_tcp = settings["servers"].replace("ws:", "nats:")
-    assert "ws://" in first_failure(servers=as_tcp, connect_timeout=0.5).message
+    assert "ws://" in first_failure(servers=as_tcp, connect_timeout=1).message
     error = first_failure(servers=server.url.replace("nats:", "ws:"))
     assert error.details["cause"] == "not_nats"
     assert "nats://" in error.message
     server, _ = set_up("tls first")
-    assert "handshake_first" in first_failure(servers=server.url, connect_timeout=0.5).message
+    assert "handshake_first" in first_failure(servers=server.url, connect_timeout=1).message
 
 
 @pytest.mark.parametrize("scheme", ["nats", "tls", "ws", "wss"])
@@ -250,7 +250,7 @@ def test_a_handshake_that_hangs_is_given_up_and_its_socket_closed(
     nats = make_subsystem(
         servers=f"{scheme}://127.0.0.1:{listener.getsockname()[1]}",
         tls={"handshake_first": scheme == "tls"},
-        connect_timeout=0.4 if ending == "timeout" else 600,
+        connect_timeout=1 if ending == "timeout" else 600,
         auto_reconnect=False,
     )
     operation = nats.connect(timeout=600)

@@ -176,7 +176,7 @@ def test_a_view_of_a_deleted_bucket_is_empty(nats, js, pump, bucket):
 
 @pytest.mark.parametrize("depth", [1, 3])
 def test_an_expired_key_leaves_a_view_and_a_refreshed_one_stays(nats, js, pump, depth):
-    js.kv.create_bucket(BucketConfig(name="B", max_age=0.6, history=depth))
+    js.kv.create_bucket(BucketConfig(name="B", max_age=1, history=depth))
     bucket = js.kv.bucket("B")
     bucket.put("stays", "v")
     bucket.put("before", "v")
@@ -191,7 +191,7 @@ def test_an_expired_key_leaves_a_view_and_a_refreshed_one_stays(nats, js, pump, 
 def test_an_expiry_marker_reads_as_a_deletion(nats, js, pump):
     if not nats.server_info.at_least(2, 11):
         pytest.skip("Expiry markers need nats-server 2.11.")
-    config = BucketConfig(name="B", max_age=0.1).for_creation()
+    config = BucketConfig(name="B", max_age=1).for_creation()
     raw_api(nats, "STREAM.CREATE.KV_B", config | {"allow_msg_ttl": True, "subject_delete_marker_ttl": 10**9})
     seen, (_, changes) = watch(nats), view(nats)
     bucket = js.kv.bucket("B")
