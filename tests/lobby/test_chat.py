@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from natsgame.lobby import LobbyError, Refusal
+from natsgame.lobby.client import session
 from natsgame.lobby.service import chat, storage
 from natsgame.lobby.service.shift import Shift
 from tests.lobby.world import Conversation, lines_of
@@ -69,6 +70,20 @@ def test_lines_that_overtake_each_other_are_put_in_order_without_asking_a_servic
     for arguments in reversed(unsent):
         send(*arguments)
     world.until(lambda: heard == list("abcd"))
+
+
+def test_a_gap_that_closes_by_itself_sets_off_no_request(world, monkeypatch):
+    ada, bob = world.players(2)
+    heard, unsent, send, rounds = lines_of(bob), [], chat.Chat._send, []
+    monkeypatch.setattr(session, "_GAP_PATIENCE", 1.0)
+    monkeypatch.setattr(bob._session, "do_chores", lambda: rounds.append(1))  # The timer keeps the real one.
+    monkeypatch.setattr(chat.Chat, "_send", lambda *arguments: unsent.append(arguments))
+    world.wait_all([ada.say("a"), ada.say("b")])
+    for arguments in reversed(unsent):
+        send(*arguments)
+    world.until(lambda: heard == ["a", "b"])
+    world.wait(bob.nats.sleep(1.1))
+    assert not rounds
 
 
 def test_waiting_for_one_lost_line_costs_none_of_those_that_follow(world, monkeypatch, caplog):

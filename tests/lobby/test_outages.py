@@ -316,6 +316,16 @@ def test_a_server_that_has_lost_its_data_closes_the_rooms_and_chat_goes_on(world
     assert len(world.room_of(ada, bob)[0].players) == 2
 
 
+@pytest.mark.parametrize("way", ["create_room", "join", "quick_match"])
+def test_a_seat_taken_before_hearing_of_lost_data_is_in_an_open_room(world, way):
+    ada, bob = world.players(2)
+    code = world.wait(ada.quick_match()).code
+    bob._session._doing_chores = True  # So that only taking the seat can bring the news.
+    bob._session._epoch = "before the loss"
+    room = world.wait(getattr(bob, way)(*{"create_room": ["Arena"], "join": [code]}.get(way, [])))
+    assert (room, room.phase) == (bob.room, Phase.WAITING)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("stream", ["LOBBY_CHAT", "KV_LOBBY_ROOMS"])
 def test_deleting_a_stream_under_running_services_starts_the_lobby_afresh(make_world, stream):

@@ -91,7 +91,8 @@ class Session:
         """Get a seat, and the room's chat."""
         room = self._adopt(await self.link.ask(command, RoomState))
         await _quietly(self._catch_up())  # The seat is ours even if its history has to come later.
-        return room
+        # If that brought the news of lost data, it closed the room and opened it again.
+        return self.room if self.room and self.room.id == room.id else room
 
     async def leave(self, room_id: str) -> None:
         """Give up a seat."""
@@ -130,7 +131,7 @@ class Session:
             self._take(protocol.Resync())
         if self._doing_chores or not (connection and self.link.welcomed):
             return
-        is_behind = now >= self._sync_at or (self._gaps and now >= self._gaps_due_at)
+        is_behind = now >= self._sync_at or self._has_overdue_gaps()
         chores: list[Chore] = [self._sync_in_background] if is_behind else []
         if self.browser.is_wanted(now, in_room=self.room is not None):
             chores.append(self.browser.refresh)
@@ -217,7 +218,11 @@ class Session:
 
     async def _do_chores_when_gaps_are_due(self) -> None:
         await self.nats.sleep(_GAP_PATIENCE)
-        self.do_chores()
+        if self._has_overdue_gaps():
+            self.do_chores()
+
+    def _has_overdue_gaps(self) -> bool:
+        return bool(self._gaps) and time.monotonic() >= self._gaps_due_at
 
     async def _work_through(self, chores: list[Chore]) -> None:
         """A chore that fails is still due, and so is tried again."""
