@@ -296,8 +296,10 @@ def test_handles_carry_on_with_the_next_connection(nats, nats_server, remote, ne
     write_to_all(nats)
     network.resume()
     remote.connect()
-    pump(lambda: all(len(given) > 1 for given in received.values()), 2)
+    pump(lambda: all(given[-1].text in ("1", "second") for given in received.values()), 2)
     texts = {name: [each.text for each in given] for name, given in received.items()}
+    if how == "restart":  # A server that stops just after an ack can fail to write it down.
+        texts |= {name: list(dict.fromkeys(texts[name])) for name in ("consume", "consume pushed")}
     assert {tuple(given) for given in texts.values()} == {("0", "1"), ("first", "second")}
     assert remote.errors == []
 
@@ -340,8 +342,8 @@ def test_a_handler_can_close_the_subsystem(nats, remote):
         remote.close()
 
     remote.jetstream.consumers.consume("S", "C", quit_after)
-    remote.run(timeout=5)
-    assert remote.is_closed
+    # One item a tick: the rest of a tick still runs, and on loopback that is time enough for several pulls.
+    wait_for(lambda: remote.tick(budget=0) and remote.is_closed)
     assert nats.wait(bucket(nats.jetstream).get("save")).text == "done"
     assert nats.run(lambda: consumer_info(nats).num_pending > 40, 5)
 
