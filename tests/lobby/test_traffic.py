@@ -52,12 +52,12 @@ def test_latest_only_keeps_the_newest_of_each_sender_until_cancelled(world):
     hosts, *others = world.room_of(ada, bob, cy)
     moves, after_cancel = listen(world, ada, latest_only=True), []
     hosts.receive("move", lambda *arguments: after_cancel.append(arguments)).cancel()
-    before = ada.nats.stats.messages_in
     for room, sender in zip(others, (bob, cy), strict=True):
         for x in range(50):
             room.send("move", Move(x), to=ada.player.id)
         sender.nats.wait(sender.nats.flush())
-    wait_for(lambda: ada.nats.stats.messages_in >= before + 100)
+    all_read = ada.nats.flush()
+    wait_for(lambda: all_read._outcome is not None)  # `done` would need a tick, which would take a move.
     world.until(lambda: len(moves) >= 2)
     assert (sorted(moves), after_cancel) == ([("Bob", 49), ("Cy", 49)], [])
 
