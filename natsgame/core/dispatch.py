@@ -17,6 +17,7 @@ from types import CoroutineType
 from typing import Any, Protocol
 
 from natsgame.core.operation import Callback, Operation, Result, ignore
+from natsgame.core.task import Unfinished
 
 _MOST_ARRIVALS = 32_768
 
@@ -48,7 +49,7 @@ class Lane:
         """What a tick may take: `waiting`, or nothing while the lane is paused."""
         self.handler = handler
         self.max_unfinished = max_unfinished
-        self.unfinished = 0
+        self.unfinished: Unfinished = {}
         self.backed_up = False
 
     def close(self) -> None:
@@ -67,7 +68,7 @@ class Dispatcher:
     def __init__(
         self,
         lock: threading.RLock,
-        on_returned: Callable[[object, str, Callback[Any]], Any],
+        on_returned: Callable[[object, str, Unfinished, Callback[Any]], Any],
         on_raised: Callable[[Exception, str], None],
     ) -> None:
         self.arrivals: list[Lane] = []
@@ -131,17 +132,15 @@ class Dispatcher:
 
         def finished(result: Result[Any]) -> None:
             self.unfinished_handlers.discard(task)
-            lane.unfinished -= 1
             if lane.items is not lane.waiting:
                 lane.items = lane.waiting
                 self.back_up([lane])
             then(result)
 
-        task = self._on_returned(coroutine, lane.name, finished)
+        task = self._on_returned(coroutine, lane.name, lane.unfinished, finished)
         if lane is not self._calls_lane:
             self.unfinished_handlers.add(task)
-        lane.unfinished += 1
-        if lane.unfinished >= lane.max_unfinished:
+        if len(lane.unfinished) >= lane.max_unfinished:
             lane.items = _NOTHING
 
     def ring(self) -> None:

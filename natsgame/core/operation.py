@@ -86,7 +86,7 @@ class Operation(Generic[T]):
         self._callback = callback
         self._outcome: Result[T] | None = None
         self._result: Result[T] | None = None
-        self._waiters: tuple[Callable[[Operation[T]], object], ...] = ()
+        self._waiters: dict[Callable[[Operation[T]], object], None] | None = None
         self._sent = False
         self._started = now = perf_counter()
         self._slot = slot = runtime.deadlines[(now + timeout) // SLOT_WIDTH]
@@ -153,10 +153,15 @@ class Operation(Generic[T]):
                 self._runtime.call("A callback", callback, result)
             elif result.error is not None and not self._waiters:
                 self._runtime.announce(result.error)
-        waiters, self._waiters = self._waiters, ()
-        for waiter in waiters:
+        waiters, self._waiters = self._waiters, None
+        for waiter in waiters or ():
             waiter(self)
         return None
+
+    def _add_waiter(self, waiter: "Callable[[Operation[T]], object]") -> None:
+        if self._waiters is None:
+            self._waiters = {}
+        self._waiters[waiter] = None
 
     def _error(self, code: ErrorCode, predicate: str) -> NatsError:
         return NatsError(code, f"{self._describe()} {predicate}", maybe_applied=self._has_left())

@@ -12,7 +12,7 @@ from natsgame.core.deadlines import Deadlines
 from natsgame.core.dispatch import Dispatcher
 from natsgame.core.operation import Callback, Operation, Result
 from natsgame.core.subjects import quoted
-from natsgame.core.task import Task
+from natsgame.core.task import Task, Unfinished
 from natsgame.core.timers import Sleep, check_error
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 from natsgame.transport.io_thread import IoThread
@@ -47,22 +47,28 @@ class Runtime:
 
     # The game's side
 
-    def call(self, name: str, function: Callable[..., object], *args: Any) -> object:
+    def call(
+        self, name: str, function: Callable[..., object], *args: Any, among: "Unfinished | None" = None
+    ) -> object:
         """In a tick: run game code, spawn it if it is `async`, and report what it raises as `name`'s."""
         try:
             returned = function(*args)
         except Exception as error:
             self._raised(error, name)
             return None
-        return None if self.follow(returned, name) else returned
+        return None if self.follow(returned, name, among) else returned
 
-    def follow(self, returned: object, name: str, then: Callback[Any] | None = None) -> Task[Any] | None:
-        """In a tick: if a handler `returned` a coroutine, run it, and `then` give its result."""
+    def follow(
+        self, returned: object, name: str, among: "Unfinished | None", then: Callback[Any] | None = None
+    ) -> Task[Any] | None:
+        """In a tick: if a handler `returned` a coroutine, run it `among` others, `then` give its result."""
         if not inspect.iscoroutine(returned):
             return None
         from_on_error = self._announcing
 
         def ended(result: Result[Any]) -> None:
+            if among is not None:
+                del among[task]
             if (error := result.error) is not None and error.code is not ErrorCode.CANCELLED:
                 failure = error if error.code is ErrorCode.HANDLER_FAILED else self.blame(error, name)
                 if not from_on_error:
@@ -72,6 +78,8 @@ class Runtime:
 
         with self.lock:
             task = Task(self, self.game, ended, math.inf, returned, self.game, name)
+            if among is not None:
+                among[task] = None
         task._step()
         return task
 

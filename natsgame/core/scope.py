@@ -1,9 +1,11 @@
 """Things that end together, as when a scene does. A scope belongs to the game's thread."""
 
+from functools import partial
 from typing import Protocol, Self, TypeVar
 
 from natsgame.core.operation import Operation
 from natsgame.core.subjects import quoted
+from natsgame.core.task import Unfinished, stop_handlers
 from natsgame.errors import InvalidParameterError
 
 
@@ -11,7 +13,7 @@ class Handle(Protocol):
     """Anything with `cancel()`: a subscription, a consumer, a watch, a view, a timer, an operation."""
 
     def cancel(self) -> None:
-        """Stop. None of its handlers is called afterwards."""
+        """Stop. None of its handlers runs afterwards."""
 
 
 AnyHandle = TypeVar("AnyHandle", bound=Handle)
@@ -22,6 +24,7 @@ class Scope:
 
     def __init__(self) -> None:
         self._handles: list[Handle] = []
+        self._callbacks: Unfinished = {}
         self._prune_at = 64
         self._is_closed = False
 
@@ -35,12 +38,17 @@ class Scope:
             ]
             self._prune_at = 2 * len(self._handles) + 64
         self._handles.append(handle)
+        if isinstance(handle, Operation):
+            runtime = handle._runtime
+            with runtime.lock:
+                if (callback := handle._callback) is not None:
+                    handle._callback = partial(runtime.call, "A callback", callback, among=self._callbacks)
         if self._is_closed:
             self.close()
         return handle
 
     def close(self) -> None:
-        """Cancel every handle, and stop every coroutine.
+        """Cancel every handle, and stop every coroutine, `async` handlers and callbacks included.
 
         An operation only loses its callback, and so does the one that a coroutine is awaiting: a save
         still lands.
@@ -53,6 +61,7 @@ class Scope:
                     handle._disown()
             else:
                 handle.cancel()
+        stop_handlers(self._callbacks)
 
     def cancel(self) -> None:
         """The same as `close`, so that scopes nest."""

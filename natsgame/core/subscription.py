@@ -9,6 +9,7 @@ from natsgame.core.mailbox import Mailbox
 from natsgame.core.message import Message
 from natsgame.core.runtime import Runtime
 from natsgame.core.subjects import quoted
+from natsgame.core.task import stop_handlers
 from natsgame.errors import ErrorCode, NatsError
 
 _SECONDS_BETWEEN_COMPLAINTS = 1.0
@@ -55,14 +56,19 @@ class Subscription:
         """With `latest_only`: how many messages gave way to a newer one on their subject."""
         return self._mailbox.superseded
 
-    def cancel(self) -> None:
-        """Stop. The handler is not called again, even for messages that have arrived."""
+    def cancel(self, *, let_finish: bool = False) -> None:
+        """Stop. The handler is not called again, even for messages that have arrived.
+
+        An `async` one that has begun stops at its `await`, unless it made this call, or with `let_finish`.
+        """
         with self._owner.runtime.lock:
             if self._owner.active.get(self._key) is self:
                 del self._owner.active[self._key]
                 self._owner.interests.remove(self._sid)
                 self._mailbox.close()
                 self._key = None  # It can hold the handler, and with that a whole scene.
+        if not let_finish:
+            stop_handlers(self._mailbox.unfinished)
 
     def __repr__(self) -> str:
         return f"<Subscription to {self.subject!r}, {self.pending} pending>"

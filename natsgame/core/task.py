@@ -2,7 +2,7 @@
 
 from collections.abc import Coroutine
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar
 
 from natsgame.core.operation import Callback, Operation, Side
 from natsgame.core.subjects import quoted
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from natsgame.core.runtime import Runtime
 
 T = TypeVar("T")
+
+Unfinished: TypeAlias = "dict[Task[Any], None]"
+"""The calls of one handle's `async` handlers that have begun, and not yet ended."""
 
 
 class _Interrupted(BaseException):
@@ -92,7 +95,7 @@ class Task(Operation[T]):
             return
         with awaited._runtime.lock:
             self._awaited = awaited
-            awaited._waiters += (self._resume,)
+            awaited._add_waiter(self._resume)
         if awaited._result is not None:  # Another thread has ended it since `await` looked.
             with self._runtime.lock:
                 self._runs_on.post(partial(self._continue, awaited))
@@ -115,7 +118,8 @@ class Task(Operation[T]):
         awaited, self._awaited = self._awaited, None
         if awaited is None:
             return None
-        awaited._waiters = tuple(waiter for waiter in awaited._waiters if waiter != self._resume)
+        if awaited._waiters:
+            awaited._waiters.pop(self._resume, None)
         has_other_owner = awaited._waiters or awaited._callback or awaited._runtime is not self._runtime
         return None if has_other_owner else awaited
 
@@ -140,10 +144,13 @@ class Task(Operation[T]):
         if not is_game_coroutine(self):  # To the game it is one operation, however many steps it takes.
             super()._disown()
             return
+        self._disown_awaited()
+        self.cancel()
+
+    def _disown_awaited(self) -> None:
         orphan = self._stop_awaiting()
         if orphan is not None and not is_game_coroutine(orphan):
             orphan._disown()
-        self.cancel()
 
     def _describe(self) -> str:
         return self._name
@@ -169,6 +176,15 @@ class LastingTask(Task[T]):
     __slots__ = ()
 
     _disown = Operation._disown
+
+
+def stop_handlers(unfinished: Unfinished) -> None:
+    """End each at its `await`, and let what it awaits land. One that has cancelled its own handle goes on."""
+    for task in list(unfinished):
+        with task._runtime.lock:
+            if task._outcome is None and not task._coroutine.cr_running:  # type: ignore[attr-defined]
+                task._disown_awaited()
+                task._fail(task._error(ErrorCode.CANCELLED, "was cancelled."))
 
 
 def is_game_coroutine(operation: Operation[Any]) -> TypeGuard[Task[Any]]:

@@ -65,7 +65,8 @@ class Ticker:
 
     def wait(self, operation: Operation[T]) -> T:
         self._refuse_inside_tick("wait()")
-        operation._waiters += (ignore,)  # A failure is raised here, so it need not go to on_error.
+        with self._runtime.lock:
+            operation._add_waiter(ignore)  # A failure is raised here, so it need not go to on_error.
         while operation._result is None:
             self._game.sleep(_LONGEST_SLEEP)
             self.tick(self.budget)

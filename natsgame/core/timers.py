@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from natsgame.core.operation import Callback, Operation, Side
 from natsgame.core.subjects import quoted
+from natsgame.core.task import Unfinished, stop_handlers
 from natsgame.errors import InvalidParameterError, NatsError
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class Repeater:
         self._side = side
         self._interval = interval
         self._work: Callable[[], object] | None = work
+        self._unfinished: Unfinished = {}
         self._due = perf_counter()
         self._schedule()
 
@@ -86,6 +88,7 @@ class Repeater:
         with self._runtime.lock:
             self._work = None
             self._timer.cancel()
+        stop_handlers(self._unfinished)
 
     def _schedule(self) -> None:
         now = perf_counter()
@@ -95,11 +98,10 @@ class Repeater:
         with self._runtime.lock:
             self._timer = self._runtime.pause(self._due - now, lambda _: self._side.post(self._run))
 
-    def _run(self) -> object:
-        if (work := self._work) is None:
-            return None
-        self._schedule()
-        return work()
+    def _run(self) -> None:
+        if (work := self._work) is not None:
+            self._schedule()
+            self._runtime.follow(work(), "A callback", self._unfinished)
 
 
 class Signal:

@@ -227,7 +227,7 @@ class Api:
 
     def cancel_feeds(self) -> None:
         for feed in list(self.feeds):
-            feed.cancel()
+            feed.cancel(let_finish=True)  # `close` ends their handlers itself, and logs what that loses.
 
 
 _PASSING = (ErrorCode.NO_RESPONDERS, ErrorCode.NOT_CONNECTED)

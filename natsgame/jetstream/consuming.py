@@ -272,7 +272,13 @@ class Consuming(Feed):
             self._runtime.report(NatsError(ErrorCode.CANCELLED, problem, details={"dropped": lost}))
 
     def _handler_failed(self, item: Any) -> None:
-        if type(item) is StreamMessage:
+        if type(item) is not StreamMessage or not item._is_open:
+            return
+        if self._is_cancelled and item.num_delivered >= self._last_delivery:
+            with self._runtime.lock:
+                self._lost += 1
+                self._report_lost()
+        else:
             item.nak()
 
 

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from natsgame.core.dispatch import Lane
 from natsgame.core.operation import Result
 from natsgame.core.runtime import check_handler
+from natsgame.core.task import Unfinished, stop_handlers
 from natsgame.core.timers import Signal
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.api import Api
@@ -55,6 +56,8 @@ class Feed:
         self._waiting: deque[Any] = deque()
         self._lane = Lane(f"{action}: the handler", self._waiting, self._take, max_in_flight)
         self._in_flight = 0
+        self._unfinished: Unfinished = {}
+        """The `async` handlers that hold up no message."""
         self._batch = batch
         self._max_batch = MAX_BATCH
         self._wake_at: float = -1
@@ -68,14 +71,19 @@ class Feed:
         """How many messages have been fetched, and wait for a tick."""
         return len(self._waiting)
 
-    def cancel(self) -> None:
-        """Stop. No handler is called afterwards; an `async` one that has begun runs to its end."""
+    def cancel(self, *, let_finish: bool = False) -> None:
+        """Stop. No handler is called afterwards.
+
+        An `async` one that has begun stops at its `await`, unless it made this call, or with `let_finish`.
+        """
         with self._runtime.lock:
             if not self._is_cancelled:
                 self._is_cancelled = True
                 self._api.feeds.pop(self, None)
                 self._stop(hand_back=True)
                 self._lane.close()
+        if not let_finish:
+            stop_handlers(self._lane.unfinished | self._unfinished)
 
     def __repr__(self) -> str:
         return f"<{self._action}, {self.pending} pending>"
@@ -212,7 +220,7 @@ class Feed:
     def _handler_failed(self, item: Any) -> None:
         pass
 
-    def _tell(self, error: NatsError) -> object:
-        if self._is_cancelled:
-            return None
-        return (self._on_error or self._runtime.announce)(error)
+    def _tell(self, error: NatsError) -> None:
+        if not self._is_cancelled:
+            tell = self._on_error or self._runtime.announce
+            self._runtime.call(f"{self._action}: on_error", tell, error, among=self._unfinished)

@@ -135,6 +135,34 @@ def test_an_async_handler_does_not_start_after_cancel(world):
     assert started == [0]
 
 
+@pytest.mark.parametrize(("ending", "expected"), [("cancel", []), ("the sender leaves", [1])])
+def test_an_async_handler_that_has_begun_is_stopped_only_by_cancel(world, ending, expected):
+    ada, bob, steps, finished = world.player("Ada"), world.player("Bob"), [], []
+    hosts, guests = world.room_of(ada, bob)
+    go_on = ada.nats.promise(lambda _: None)
+
+    async def on_move(player, message):
+        steps.append("begun")
+        try:
+            await go_on
+            finished.append(message.unpack(Move).x)
+        finally:
+            steps.append("over")
+
+    receiver = hosts.receive("move", on_move)
+    world.wait(ada.nats.flush())
+    guests.send("move", Move(1))
+    world.until(lambda: steps)
+    if ending == "cancel":
+        receiver.cancel()
+    else:
+        world.wait(guests.leave())
+        world.until(lambda: len(hosts.players) == 1)
+    go_on.succeed(None)
+    world.until(lambda: "over" in steps)
+    assert finished == expected
+
+
 @pytest.mark.parametrize("stalled", [True, False], ids=["receiver stalled", "sender was silent"])
 def test_only_a_stall_earns_more_than_a_burst(world, monkeypatch, stalled):
     ada, bob, heard = world.player("Ada"), world.player("Bob"), []

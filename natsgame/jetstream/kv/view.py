@@ -74,7 +74,7 @@ class View(Mapping[str, Entry]):
         else:
             self._entries[entry.key] = entry
         if self._on_change is not None:
-            self._runtime.call("The view's on_change", self._on_change, entry)
+            self._runtime.call("The view's on_change", self._on_change, entry, among=self._mirror._unfinished)
 
     def _become_ready(self) -> None:
         self._is_ready = True

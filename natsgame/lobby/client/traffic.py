@@ -90,11 +90,11 @@ class _Sender:
                 log.warning("Ignoring what cannot be read from player %s: %r", self.player.id, error.message)
             self._has_sent_nonsense = True
 
-    def unsubscribe(self, receivers: Iterable[Receiver]) -> None:
+    def unsubscribe(self, receivers: Iterable[Receiver], *, let_finish: bool = True) -> None:
         """Have the server drop what this member sends to these receivers."""
         for receiver in list(receivers):
             if subscription := self.subscriptions.pop(receiver, None):
-                subscription.cancel()
+                subscription.cancel(let_finish=let_finish)
                 self._counted.pop(subscription, None)
 
 
@@ -138,7 +138,7 @@ class Traffic:
         """Cancel a receiver."""
         self._receivers = [other for other in self._receivers if other is not receiver]
         for sender in self._senders.values():
-            sender.unsubscribe([receiver])
+            sender.unsubscribe([receiver], let_finish=False)
 
     def set_members(self, players: Iterable[Player]) -> None:
         """Follow the room's membership."""
