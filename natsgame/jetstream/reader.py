@@ -100,6 +100,11 @@ class Reader:
                 self._starts_at_end = False  # All that it will hold is new.
             raise
         connection = api.requests.inbox
+        if self.stamp:
+            if await self._has_other_history(info):
+                self.position = self.stamp = self.began_at = 0
+            elif info["state"]["last_seq"] < self.position:
+                return False  # A new leader trails for a moment. If it has lost messages, the next one tells.
         self._find_place(info)
         consumer = Resource(api, self.stream.stream, f"natsgame-{os.urandom(8).hex()}")
         body = {"stream_name": consumer.stream, "config": self._consumer_config(consumer.consumer, info)}
@@ -173,16 +178,12 @@ class Reader:
         is_level = config["num_replicas"] == 1 or self.position >= info["state"]["last_seq"]
         if received and is_level and not follows_a_list:
             return False
-        try:
-            last = await self.stream.call("Reading", "MSG.GET", {"last_by_subj": self._subject or ">"})
-        except NatsError as error:
-            if error.code in (ErrorCode.MESSAGE_NOT_FOUND, ErrorCode.PERMISSION_DENIED):
-                return False
-            raise
+        if (last := await self._look_up({"last_by_subj": self._subject or ">"})) is None:
+            return False
         if not received:
-            return bool(self.position < last["message"]["seq"])
+            return bool(self.position < last["seq"])
         # The goal never moves away, or a busy stream could not be caught up with.
-        self._goal = min(self._goal, last["message"]["seq"])
+        self._goal = min(self._goal, last["seq"])
         return self.position < self._goal
 
     def _receive(self, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:
@@ -213,14 +214,32 @@ class Reader:
             if self._starts_at_end and state["last_seq"]:
                 self.position = state["last_seq"]
                 self.stamp = max(int(datetime.fromisoformat(state["last_ts"]).timestamp() * 1e9), 0) + 1000
-        elif self.stamp and self._is_another_stream(state):
-            self.position = self.stamp = self.began_at = 0
 
-    def _is_another_stream(self, state: Json) -> bool:
+    async def _has_other_history(self, info: Json) -> bool:
+        """Whether the stream was made again, or has gone back to a backup, since the last message."""
         # `created` does not tell: on 2.9 and 2.10 it changes after an update and a restart.
-        if state["messages"] and state["first_seq"] <= self.position:
-            return datetime.fromisoformat(state["first_ts"]) > as_datetime(self.stamp) + _ROUNDING
-        return bool(state["last_seq"] < self.position)
+        state = info["state"]
+        if not state["messages"] or state["first_seq"] > self.position:
+            return bool(state["last_seq"] < self.position)
+        if self._after_stamp(state["first_ts"]) > _ROUNDING:
+            return True
+        if state["last_seq"] < self.position:
+            return info["config"]["num_replicas"] == 1 or self._after_stamp(state["last_ts"]) > _ROUNDING
+        stored = await self._look_up({"seq": self.position})
+        return stored is not None and abs(self._after_stamp(stored["time"])) > _ROUNDING
+
+    def _after_stamp(self, time: str) -> timedelta:
+        return datetime.fromisoformat(time) - as_datetime(self.stamp)
+
+    async def _look_up(self, which: Json) -> Json | None:
+        """A stored message, unless it is gone or this login may not ask."""
+        try:
+            message: Json = (await self.stream.call("Reading", "MSG.GET", which))["message"]
+        except NatsError as error:
+            if error.code in (ErrorCode.MESSAGE_NOT_FOUND, ErrorCode.PERMISSION_DENIED):
+                return None
+            raise
+        return message
 
     def _consumer_config(self, name: str, info: Json) -> Json:
         config: Json = {

@@ -1,5 +1,7 @@
 """`replay`."""
 
+import shutil
+
 import pytest
 
 from natsgame import ErrorCode, StreamConfig
@@ -173,6 +175,33 @@ def test_it_starts_over_in_a_stream_that_was_made_again(
     fill(nats, 1, start=100 + refill)
     pump(lambda: 100 + refill in seen)
     assert seen == [0, 1, 2, "live", *range(100, 101 + refill)]
+
+
+@pytest.mark.parametrize("refill", [0, 1, 2, 5])
+def test_it_starts_over_in_a_stream_that_went_back_to_a_backup(
+    nats, nats_server, remote, network, pump, stream, tmp_path, refill
+):
+    fill(nats, 1)
+    nats_server.stop()
+    shutil.copytree(nats_server.data_dir, tmp_path / "backup")
+    nats_server.start()
+    pump(lambda: nats.stats.reconnects == 1)
+    fill(nats, 2, start=1)
+    seen = follow(remote)
+    pump(lambda: "live" in seen)
+
+    go_offline(remote, network)
+    nats_server.stop()
+    shutil.rmtree(nats_server.data_dir)
+    shutil.copytree(tmp_path / "backup", nats_server.data_dir)
+    nats_server.start()
+    pump(lambda: nats.stats.reconnects == 2)
+    fill(nats, refill, start=100)
+    come_back(remote, network)
+    pump(lambda: consumers_of(nats, "S"))
+    fill(nats, 1, start=100 + refill)
+    pump(lambda: 100 + refill in seen)
+    assert seen == [0, 1, 2, "live", 0, *range(100, 101 + refill)]
 
 
 def test_a_game_that_does_not_tick_is_sent_a_bounded_amount(nats, js, connect, pump, stream):
