@@ -51,6 +51,14 @@ def login_in(url: str) -> Credentials | None:
     return Credentials(token=unquote(login)) if login else None
 
 
+def have_logins(servers: str | Iterable[str]) -> bool:
+    """Whether every address holds a login. Bad addresses do not, and are refused elsewhere."""
+    try:
+        return all(map(login_in, parse_servers(servers)))
+    except InvalidParameterError:
+        return False
+
+
 def _split(url: str) -> tuple[str, str, str]:
     found = _ADDRESS.fullmatch(url)
     assert found  # Every part is optional.

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
-from natsgame.core.subjects import check_subject, quoted
+from natsgame.core.subjects import check_subject, plain, quoted
 from natsgame.errors import InvalidParameterError
 from natsgame.units import format_duration, format_size, parse_duration, parse_size
 
@@ -137,7 +137,7 @@ def text(value: object, what: str) -> str:
         raise wrong_type(value, what, "text in quotes")
     if value.encode(errors="replace").decode() != value:
         raise InvalidParameterError(f"{what} holds a character that cannot be sent as UTF-8.")
-    return value
+    return plain(value)
 
 
 def file(value: object, what: str) -> Path | None:

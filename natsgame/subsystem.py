@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 import pyglet.clock
 
+from natsgame.addresses import have_logins, parse_servers
 from natsgame.core.connection import Connection, ConnectionState
 from natsgame.core.events import EventSource
 from natsgame.core.frames import LASTING, PERISHABLE, publish_frame, subjects
@@ -142,10 +143,13 @@ class Subsystem(EventSource):
         The keywords override the settings, and a connection made with others is replaced. Past `timeout`
         it fails with the last cause, while the subsystem keeps trying. Calling it again is harmless.
         """
+        servers = None if servers is None else parse_servers(servers)
         given = {"servers": servers, "credentials": credentials, "inbox_prefix": inbox_prefix}
-        overrides = {
+        overrides: dict[str, Any] = {
             key: value for key, value in {**given, "auto_create": auto_create}.items() if value is not None
         }
+        if servers is not None and have_logins(servers):
+            overrides["credentials"] = credentials
         connection = self._connection
         with self._runtime.lock:
             # Earlier overrides stay, unless they led nowhere.
@@ -163,7 +167,8 @@ class Subsystem(EventSource):
     ) -> Operation[None]:
         """Stop receiving, deliver what has arrived, let started operations finish, then disconnect.
 
-        It disconnects at its timeout too.
+        It waits for `async` handlers, and for coroutines that outlive their scope. Any other coroutine may
+        loop for ever, so its sleeps count only in the first second. It disconnects at its timeout too.
         """
         with self._runtime.lock:
             return self._lifecycle.drain(callback, self._runtime.timeout(timeout), "Drained.")
@@ -266,9 +271,9 @@ class Subsystem(EventSource):
         waiting messages (default: the setting) the oldest go, with a `SLOW_CONSUMER` error. The same
         subject, queue and handler again return the same subscription.
         """
-        check_subject(subject, wildcards=True)
+        subject = check_subject(subject, wildcards=True)
         if queue is not None:
-            check_word(queue, "queue group")
+            queue = check_word(queue, "queue group")
         if handler is not None:
             check_handler(handler, "A subscription's handler", "message")
         limit = self.settings.max_pending if max_pending is None else check_count(max_pending, "max_pending")

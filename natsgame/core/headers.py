@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
-from natsgame.core.subjects import quoted
+from natsgame.core.subjects import plain, quoted
 from natsgame.errors import InvalidParameterError
 
 HeadersLike: TypeAlias = Mapping[str, str | Sequence[str]]
@@ -54,7 +54,7 @@ def header_lines(headers: HeadersLike) -> bytes:
             raise InvalidParameterError(f"headers must be a dict, not {type(headers).__name__}.")
         if isinstance(headers, Headers):
             headers = headers._values
-    lines = []
+    lines: list[str] = []
     for name, values in headers.items():
         start = _line_start(name)
         for value in values if isinstance(values, (list, tuple)) else (values,):
@@ -62,7 +62,7 @@ def header_lines(headers: HeadersLike) -> bytes:
                 raise InvalidParameterError(
                     f"The header {name} must be a str without line breaks, not {quoted(value)}."
                 )
-            lines.append(f"{start}{value}\r\n")
+            lines += start, value, "\r\n"
     try:
         return "".join(lines).encode()
     except UnicodeEncodeError as error:
@@ -86,4 +86,4 @@ def _line_start(name: object) -> str:
         raise InvalidParameterError(
             f"The header name {quoted(name)} must be printable ASCII, without whitespace or a colon."
         )
-    return f"{name}: "
+    return f"{plain(name)}: "

@@ -28,11 +28,16 @@ def quoted(value: object) -> str:
     return _shortener.repr(value)
 
 
+def plain(text: str) -> str:
+    """`text` as exactly a `str`. In an f-string, a member of `class Team(str, Enum)` would give its name."""
+    return str.__str__(text)
+
+
 def check_word(text: object, what: str, max_bytes: int = MAX_SUBJECT_BYTES) -> str:
     """Return `text` if it can stand as one field of a protocol line, such as a queue group."""
     if not isinstance(text, str):
         raise InvalidParameterError(f"A {what} must be a str, not {type(text).__name__}.")
-    if not text:
+    if not (text := plain(text)):
         raise InvalidParameterError(f"A {what} cannot be empty.")
     if len(text) > max_bytes or len(text.encode(errors="replace")) > max_bytes:
         raise InvalidParameterError(f"The {what} {quoted(text)} is longer than {max_bytes:,} bytes.")

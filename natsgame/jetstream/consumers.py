@@ -70,7 +70,8 @@ class Consumers(Manager):
         timeout: Duration | None = None,
     ) -> Operation[builtins.list[str]]:
         """The names of a stream's consumers."""
-        action = f"Listing the consumers of the stream {check_name(stream, 'stream name')!r}"
+        stream = check_name(stream, "stream name")
+        action = f"Listing the consumers of the stream {stream!r}"
         names = self._api.names(action, "CONSUMER.NAMES", stream, "consumers")
         return self._api.start(action, names, self._lines.to_read(stream), callback, timeout)
 
@@ -143,17 +144,17 @@ class Consumers(Manager):
         """Call `handler(message)` for a stream's stored messages and then its new ones: in order, each once.
 
         `on_caught_up()` comes between the two. It goes on through reconnects, and starts over if the
-        stream is deleted and made again. An `async` handler finishes before the next message.
+        stream is made again, or restored. An `async` handler finishes before the next message.
         """
         check_handler(handler, "replay's handler", "message")
         if filter_subject is not None:
-            check_subject(filter_subject, wildcards=True)
+            filter_subject = check_subject(filter_subject, wildcards=True)
         start = (
             1 if start_sequence is None else max(check_count(start_sequence, "start_sequence", least=0), 1)
         )
         resource = Resource(self._api, check_name(stream, "stream name"))
         feed = Replaying(resource, filter_subject, start, handler, on_caught_up, on_error)
-        feed._start(self._lines.to_read(stream))
+        feed._start(self._lines.to_read(resource.stream))
         return feed
 
     def _consumer(self, stream: str, name: str) -> Resource:

@@ -1,5 +1,6 @@
 import time
 from dataclasses import dataclass
+from enum import Enum
 from types import SimpleNamespace
 
 import pytest
@@ -117,6 +118,17 @@ def deliver_unticked(sender, client, payloads):
         assert sender.room.send("move", payload)
     sender.nats.wait(sender.nats.flush())
     wait_for(lambda: client.nats.stats.messages_in >= goal)
+
+
+def test_a_channel_may_be_a_member_of_an_enum(world):
+    ada, bob, heard = world.player("Ada"), world.player("Bob"), []
+    hosts, guests = world.room_of(ada, bob)
+    channel = Enum("Channel", {"MOVE": "move"}, type=str).MOVE
+    hosts.receive(channel, lambda player, message: heard.append(message.text))
+    world.wait(ada.nats.flush())
+    guests.send("move", "plain")
+    guests.send(channel, "member")
+    world.until(lambda: heard == ["plain", "member"])
 
 
 def test_an_async_handler_does_not_start_after_cancel(world):

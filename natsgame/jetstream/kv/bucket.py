@@ -8,7 +8,7 @@ from natsgame.core.headers import header_block
 from natsgame.core.operation import Callback, Operation
 from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.runtime import check_count, check_handler
-from natsgame.core.subjects import check_key, quoted
+from natsgame.core.subjects import check_key, plain, quoted
 from natsgame.jetstream.calls import Lines
 from natsgame.jetstream.feed import ErrorHandler, Feed
 from natsgame.jetstream.kv.direct import CROWD, DirectGet, may_go_direct
@@ -183,7 +183,7 @@ class Bucket:
         `on_caught_up()` comes between the two. It goes on through reconnects. A key that merely expires
         is no change; `view` notices that too.
         """
-        check_key(pattern, wildcards=True)
+        pattern = check_key(pattern, wildcards=True)
         check_handler(handler, "watch's handler", "entry")
         feed = Watching(self._stream, pattern, handler, updates_only, on_caught_up, on_error)
         feed._start(self._read_turns)
@@ -218,7 +218,7 @@ class Bucket:
         callback: Callback[T] | None,
         timeout: Duration | None,
     ) -> Operation[T]:
-        line, subject = self._line, self._subject(key)
+        line, subject, key = self._line, self._subject(key), plain(key)
         with self._runtime.lock:
             turns = (line.gate, WRITE), (line.key_gates[subject], ALONE)
             coroutine = step(KeySteps(line, key, subject))

@@ -1,7 +1,7 @@
 """Checks of what the game passes in. A wrong type is a mistake in the code, and raises at once."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -19,7 +19,8 @@ def typed(value: object, kind: type[T], what: str) -> T:
     """`value`, which must be a `kind`."""
     if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
         raise InvalidParameterError(f"{what} must be of type {kind.__name__}, not {type(value).__name__}.")
-    return value
+    # In an f-string, a member of `class Channel(str, Enum)` would give its name.
+    return cast(T, str.__str__(value)) if isinstance(value, str) else value
 
 
 def text(value: object, what: str) -> str:

@@ -111,7 +111,7 @@ class Traffic:
 
     def send(self, channel: str, data: Payload, to: str | None, hold: bool) -> bool:
         """Send to one other member, or to all. `False` if any copy could not be queued."""
-        _check_channel(channel)
+        channel = _check_channel(channel)
         payload = encode_payload(data)
         if to is not None and to not in self._senders:
             return False
@@ -125,7 +125,7 @@ class Traffic:
 
     def receive(self, channel: str, handler: Handler, latest_only: bool) -> Receiver:
         """Hear every other member on a channel. The same channel and handler again change nothing."""
-        _check_channel(channel)
+        channel = _check_channel(channel)
         check_handler(handler, "receive's handler", "player", "message")
         for receiver in self._receivers:
             if (receiver.channel, receiver.handler) == (channel, handler):
@@ -194,8 +194,9 @@ async def _finish(sender: _Sender, handling: Awaitable[object]) -> None:
         await handling
 
 
-def _check_channel(channel: str) -> None:
-    if not subjects.is_plain_token(arguments.typed(channel, str, "A channel")):
+def _check_channel(channel: str) -> str:
+    if not subjects.is_plain_token(channel := arguments.typed(channel, str, "A channel")):
         raise InvalidParameterError(
             f'The channel {channel[:70]!r} must be like "move": up to 64 ASCII letters, digits, - or _.'
         )
+    return channel
