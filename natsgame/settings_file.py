@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from natsgame import fields
+from natsgame.addresses import have_logins
 from natsgame.credentials import WAYS_TO_LOG_IN
 from natsgame.errors import InvalidParameterError
 
@@ -56,6 +57,8 @@ def load(kind: type[AnySettings], given: str | os.PathLike[str] | None) -> AnySe
     def build(count: int) -> AnySettings | str:
         keys: dict[str, Any] = {}
         for layer in layers[:count]:
+            if have_logins(layer.keys.get("servers", ())):
+                keys.pop("credentials", None)
             keys = _overlay(keys, layer.keys)
         try:
             return kind(**keys, path=path)

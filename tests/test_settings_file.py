@@ -189,6 +189,17 @@ def test_an_override_completes_a_login_or_replaces_it(in_file, variables, expect
     assert Settings.load().credentials == Credentials(**expected)
 
 
+@pytest.mark.parametrize(("address", "is_kept"), [("bob:pw@host", False), ("t@host", False), ("host", True)])
+@pytest.mark.parametrize("layer", ["variable", "local file"])
+def test_a_login_in_an_overriding_address_replaces_the_earlier_one(layer, address, is_kept, monkeypatch):
+    write("settings.toml", "[nats.credentials]\ntoken = 'stale'")
+    if layer == "variable":
+        monkeypatch.setenv("NATS_URL", address)
+    else:
+        write("settings.local.toml", f"[nats]\nservers = '{address}'")
+    assert Settings.load().credentials == (Credentials(token="stale") if is_kept else None)
+
+
 def test_paths_are_relative_to_their_file(home, monkeypatch):
     text = (
         "[nats.credentials]\ncreds_file = 'keys/a.creds'\n[nats.tls]\nca_pem = '-----BEGIN CERTIFICATE-----'"
