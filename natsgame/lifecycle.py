@@ -8,13 +8,14 @@ import logging
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from time import perf_counter
 from typing import Any
 
 from natsgame.core.connection import Connection, ConnectionState
 from natsgame.core.operation import Callback, Operation, ignore
 from natsgame.core.requests import Flush
-from natsgame.core.task import Task, is_game_coroutine
+from natsgame.core.task import LastingTask, Task, is_game_coroutine
 from natsgame.core.ticker import Ticker
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.context import JetStream
@@ -209,8 +210,10 @@ class Lifecycle:
     def _can_still_finish(self, horizon: float) -> bool:
         connection = self._connection
         if connection.is_online:
-            handlers = self._runtime.game.unfinished_handlers
-            return self._runtime.is_busy(horizon) or not all(map(_awaits_drain, list(handlers)))
+            runtime = self._runtime
+            lasting = (each for _, each in runtime.deadlines.operations() if type(each) is LastingTask)
+            awaited = chain(list(runtime.game.unfinished_handlers), lasting)
+            return runtime.is_busy(horizon) or not all(map(_awaits_drain, awaited))
         is_hopeful = connection.is_wanted and perf_counter() < horizon
         return is_hopeful and (connection.outbox.unsent > 0 or self._runtime.is_busy(horizon))
 

@@ -381,6 +381,25 @@ def test_a_coroutine_that_outlives_its_scope_loses_only_its_callback(make_subsys
     assert (nats.wait(saving), results) == ("saved", [])
 
 
+def test_drain_waits_for_a_coroutine_that_outlives_its_scope(make_subsystem):
+    nats = connected(make_subsystem())
+
+    async def save():
+        await nats.sleep(1.2)
+        await nats.flush()
+
+    saving = nats.spawn(save(), outlives_scope=True)
+    nats.wait(nats.drain(timeout=30))
+    assert saving.result.is_success
+
+
+def test_a_login_in_the_address_given_to_connect_replaces_that_of_the_settings(make_subsystem):
+    with LocalServer(config="authorization { token: right }") as server:
+        nats = make_subsystem(credentials=Credentials(token="stale"))
+        nats.wait(nats.connect(servers=server.url.replace("//", "//right@")))
+        assert_round_trip(nats)
+
+
 def test_connect_goes_back_to_the_last_login_that_worked(make_subsystem):
     with LocalServer(config="authorization { token: right }") as server:
         nats = make_subsystem(servers=[server.url])
