@@ -141,12 +141,6 @@ class Runtime:
         task._start()
         return task
 
-    def in_tick(self, coroutine: Coroutine[Any, Any, T], name: str) -> Operation[T]:
-        """For our own coroutines to await: a step that runs game code."""
-        task = Task(self, self.io, None, math.inf, coroutine, self.game, name)
-        task._start()
-        return task
-
     def pause(self, delay: float, callback: Callback[None] | None = None) -> Operation[None]:
         """A timer on the I/O thread. Await it, or give it a callback."""
         return Sleep(self, self.io, callback, delay)

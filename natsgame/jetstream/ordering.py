@@ -7,6 +7,7 @@ thread's lock.
 """
 
 from collections import OrderedDict, deque
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Protocol, TypeAlias
 
@@ -93,6 +94,16 @@ class KeyGates(dict[bytes, Gate]):
         else:
             gate = self[key] = Gate(self, key, mode, 1)
         return gate
+
+
+def let_ahead(call: Gated, held: Iterable[Gate]) -> None:
+    """Begin `call` now if it queues at one of the `held` gates, whose holder is waiting for it."""
+    if any(call in (gate.waiting or ()) for gate in held):
+        for gate in call._gates:
+            if gate.waiting and gate.waiting.pop(call, None) is not None:
+                gate.running += 1
+        call._blocked = 0
+        call._begin()
 
 
 class Usher:

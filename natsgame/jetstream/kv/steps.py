@@ -5,18 +5,21 @@ import inspect
 import math
 import os
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import UTC, datetime
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from natsgame.core.headers import header_block
 from natsgame.core.operation import Operation
 from natsgame.core.payload import Payload, encode_payload
 from natsgame.core.subjects import quoted
+from natsgame.core.task import Task
 from natsgame.errors import ErrorCode, NatsError
 from natsgame.jetstream.api import Json
-from natsgame.jetstream.calls import Line
+from natsgame.jetstream.calls import Call, Line
+from natsgame.jetstream.jobs import Job
 from natsgame.jetstream.kv.entry import Entry, is_deletion
+from natsgame.jetstream.ordering import let_ahead
 from natsgame.jetstream.reader import disturb_readers
 from natsgame.jetstream.reads import Read, Stored, get_subject
 from natsgame.jetstream.resources import Resource
@@ -114,8 +117,8 @@ class KeySteps:
         backoff = 0.002
         while True:
             latest = await self._latest()
-            name = f"The change to {quoted(self._key)}"
-            payload = await self._runtime.in_tick(_apply(change, None if latest.deleted else latest), name)
+            entry = None if latest.deleted else latest
+            payload = await _Changing(self._line, self._key, self._subject, _apply(change, entry))
             try:
                 revision = await self._write(only_after(latest.revision), payload)
             except NatsError as error:
@@ -182,6 +185,24 @@ class KeySteps:
         get._key = self._key
         get._begin()
         return get
+
+
+class _Changing(Task[bytes]):
+    """The game's `change`, in ticks. What it awaits is part of the `modify`, so cannot queue behind it."""
+
+    __slots__ = ("_held",)
+
+    def __init__(self, line: Line, key: str, subject: bytes, coroutine: Coroutine[Any, Any, bytes]) -> None:
+        runtime, name = line.api.runtime, f"The change to {quoted(key)}"
+        super().__init__(runtime, runtime.io, None, math.inf, coroutine, runtime.game, name)
+        self._held = line.gate, line.key_gates[subject]
+        self._start()
+
+    def _await(self, awaited: object) -> None:
+        super()._await(awaited)
+        if isinstance(awaited, Call | Job):
+            with self._runtime.lock:
+                let_ahead(awaited, self._held)
 
 
 async def _apply(change: Change, entry: Entry | None) -> bytes:

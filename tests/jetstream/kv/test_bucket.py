@@ -243,6 +243,26 @@ def test_a_change_that_raises_aborts(nats, bucket):
     assert history(nats, bucket, "k") == []
 
 
+@pytest.mark.parametrize("read", ["another key", "its own key", "the keys", "a modify"])
+@pytest.mark.parametrize("later", ["put", "keys", "history", "update_bucket"])
+def test_what_a_change_awaits_does_not_queue_behind_later_calls(nats, js, bucket, read, later):
+    wait_all(nats, [bucket.put("k", "0"), bucket.put("price", "5")])
+
+    async def change(entry):
+        await {
+            "another key": lambda: bucket.get("price"),
+            "its own key": lambda: bucket.get("k"),
+            "the keys": bucket.keys,
+            "a modify": lambda: bucket.modify("price", lambda price: price.data),
+        }[read]()
+        return entry.text + "+"
+
+    calls = [bucket.modify("k", change), bucket.modify("k", change), bucket.get("k"), CALLS[later](js)]
+    results = wait_all(nats, [*calls, bucket.put("price", "6")])
+    assert [entry.text for entry in results[:3]] == ["0+", "0++", "0++"]
+    assert nats.wait(bucket.get("price")).text == "6"
+
+
 def test_a_modify_that_ends_before_its_change_writes_nothing(nats, connect, bucket):
     game = connect()
     late = game.jetstream.kv.bucket("B").modify("k", pytest.fail, timeout=0.05)
