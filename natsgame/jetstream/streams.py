@@ -16,6 +16,7 @@ from natsgame.jetstream.info import StreamInfo
 from natsgame.jetstream.manager import Manager
 from natsgame.jetstream.message import Origin, StreamMessage
 from natsgame.jetstream.ordering import READ
+from natsgame.jetstream.reader import disturb_readers
 from natsgame.jetstream.reads import Read, Stored, get_subject
 from natsgame.jetstream.resources import Resource, check_config
 from natsgame.units import Duration
@@ -138,7 +139,10 @@ async def _purge(stream: Resource, body: Json) -> Json:
                     f"{action} was refused: on nats-server 2.9, purging one subject would make the consumer "
                     f"{name!r} skip its other messages too. Let it catch up first, or use 2.10 or later.",
                 )
-    return await stream.purge(body)
+    reply = await stream.purge(body)
+    if stream.stream.startswith("KV_"):  # Its keys went without a marker, which views have to be told.
+        api.chore(disturb_readers(stream))
+    return reply
 
 
 class _GetMessage(Read[StreamMessage]):

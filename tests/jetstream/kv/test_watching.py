@@ -289,3 +289,11 @@ def test_values_that_are_replaced_while_catching_up_hide_no_other_key(nats, js, 
     assert contents(mapping) == {f"k{n}": "new" if n in replaced else "old" for n in range(600)}
     assert remote.run(lambda: "live" in seen, 20)
     assert len({line.partition("=")[0] for line in seen[: seen.index("live")]}) == 600
+
+
+def test_keys_leave_a_view_when_their_subjects_are_purged_from_the_stream(nats, js, connect, pump, bucket):
+    wait_all(nats, [bucket.put(key, "1") for key in ("a", "b.1", "b.2", "c")])
+    view = connect().jetstream.kv.bucket("B").view()
+    pump(lambda: view.is_ready)
+    nats.wait(js.streams.purge("KV_B", subject="$KV.B.b.*"))
+    pump(lambda: set(view) == {"a", "c"})
