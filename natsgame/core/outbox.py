@@ -42,6 +42,7 @@ class Outbox:
         """What to call for each PONG that is due, in order."""
         self.sent_messages = self.sent_bytes = self.dropped = 0
         self._runtime = runtime
+        self._leaving: Link | None = None
         self._capacity = capacity
         self._max_payload = capacity
         self._stretch_left = _STRETCH
@@ -165,13 +166,19 @@ class Outbox:
 
     def finish(self) -> None:
         """Hand everything to the link now, and hold what comes later for the next one."""
-        link, self.link = self.link, None
+        link = self._leaving = self.link
+        self.link = None
         if link is not None:
             self._runtime.io.post(partial(link.write, self._take(len(self.frames))))
 
+    def put_even_if_leaving(self, frame: Frame) -> None:
+        """`put` a frame that is worth trying on a link that is about to close."""
+        if self.put(frame) is not None and (link := self._leaving) is not None:
+            self._runtime.io.post(partial(link.write, bytes(frame)))
+
     def close(self) -> None:
         """Go offline, keeping the messages that have not been written."""
-        self.link = None
+        self.link = self._leaving = None
         self.pongs.clear()
         lasting = self._take_lasting()
         self.frames[:0] = lasting

@@ -150,7 +150,7 @@ class StreamMessage(Message, gc=False):
         """The game never saw it, so it may go to another worker at once."""
         if self._is_open and (api := self._api()) is not None:
             self._is_open = False
-            api.outbox.put(self._frame(b"-NAK"))
+            api.outbox.put_even_if_leaving(self._frame(b"-NAK"))
 
     def _close(self, word: bytes) -> None:
         if self._is_open and (api := self._api()) is not None:

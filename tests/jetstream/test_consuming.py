@@ -336,3 +336,18 @@ def test_messages_that_need_no_ack_are_counted_if_cancel_loses_them(nats, js, st
     feed.cancel()
     assert nats.run(lambda: errors, 5)
     assert errors[0].details == {"dropped": 1}
+
+
+def test_a_message_that_crosses_a_disconnect_goes_back_at_once(nats, js, remote, network, pump, stream):
+    add_consumer(nats)
+    handled = []
+    remote.jetstream.consumers.consume("S", "C", handled.append)
+    pump(lambda: raw_api(nats, "CONSUMER.INFO.S.C")["num_waiting"])
+    network.stall("to_server")
+    received = remote.stats.messages_in
+    remote.disconnect()
+    fill(nats, 1)
+    pump(lambda: remote.stats.messages_in > received)
+    network.resume()
+    (message,) = nats.wait(js.consumers.pull("S", "C"))
+    assert (message.text, message.num_delivered, handled) == ("0", 2, [])
