@@ -73,10 +73,7 @@ def _start(args: argparse.Namespace, running: ExitStack) -> LocalServer:
     )
     running.enter_context(server)
     if lagging:
-        from natsgame.devtools.bad_network import BadNetwork  # asyncio is slow to import.
-
-        each_way = {"delay": args.lag / 2, "jitter": args.jitter / 2}
-        running.enter_context(BadNetwork(server.url, host=host, port=args.port, **each_way))
+        _add_lag(args, server, host, running)
 
     url = local_url(host, args.port, "tls" if args.public else "nats")
     print(f"nats-server {dotted(server.version)} is running at {url}")
@@ -87,6 +84,18 @@ def _start(args: argparse.Namespace, running: ExitStack) -> LocalServer:
         print(f"\n{instructions.strip()}\n")
     print("Press Ctrl-C to stop.")
     return server
+
+
+def _add_lag(args: argparse.Namespace, server: LocalServer, host: str, running: ExitStack) -> None:
+    # Both are slow to import.
+    from natsgame.devtools.bad_network import BadNetwork
+    from natsgame.lobby.service.storage import BANS_BUCKET
+
+    # A real lobby service stands next to its server, and makes a dozen round trips for one join. It is the
+    # only client that looks up this bucket, which it does first.
+    service = f"PUB $JS.API.STREAM.INFO.KV_{BANS_BUCKET} ".encode()
+    each_way = {"delay": args.lag / 2, "jitter": args.jitter / 2}
+    running.enter_context(BadNetwork(server.url, host=host, port=args.port, exempt=service, **each_way))
 
 
 def _watch(server: LocalServer) -> None:

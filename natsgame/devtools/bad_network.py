@@ -32,7 +32,8 @@ class BadNetwork:
 
     In each direction, data waits `delay` plus a random part of `jitter`, and each connection carries at
     most `bandwidth` bytes a second. As on real TCP, bytes keep their order and none go missing while a
-    connection lasts. `with` starts and closes it, and its methods are safe from any thread.
+    connection lasts. Once a client has sent the bytes `exempt`, its connection has no delay or jitter.
+    `with` starts and closes it, and its methods are safe from any thread.
     """
 
     def __init__(
@@ -45,10 +46,12 @@ class BadNetwork:
         host: str = "127.0.0.1",
         port: int | None = None,
         seed: int | None = None,
+        exempt: bytes = b"",
     ) -> None:
         self._scheme, self._target = _parse_target(target)
         self.set_conditions(delay=delay, jitter=jitter, bandwidth=bandwidth)
         self._random = random.Random(seed)
+        self._exempt = exempt
         self._ends: set[_End] = set()
         self._dialling: set[asyncio.Task[None]] = set()
         self._stalled: set[str] = set()
@@ -181,7 +184,7 @@ class _End(asyncio.Protocol):
 
     def __init__(self, network: BadNetwork, direction: str, peer: "_End | None" = None) -> None:
         self.peer = peer
-        self.congested = False
+        self.congested = self.is_exempt = False
         self._network = network
         self._direction = direction
         # When each chunk is due, and its bytes. An empty one stands for the end of the connection.
@@ -203,7 +206,11 @@ class _End(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         network = self._network
-        due = network._loop.time() + network._delay + network._random.uniform(0, network._jitter)
+        due = network._loop.time()
+        if network._exempt and self._direction == "to_server" and network._exempt in data:
+            self.is_exempt = True
+        if not (self.is_exempt or (self.peer is not None and self.peer.is_exempt)):
+            due += network._delay + network._random.uniform(0, network._jitter)
         self._held.append((due, memoryview(data)))
         self._held_bytes += len(data) + _CHUNK_OVERHEAD
         if self._held_bytes > _MAX_HELD:

@@ -10,9 +10,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from natsgame import Settings, Subsystem
 from natsgame.cli import COMMANDS, main
 from natsgame.devtools import find_server, server_version
 from natsgame.devtools.ports import ReservedPort
+from natsgame.lobby import LobbyClient, LobbyService
 from tests.devtools.helpers import RawClient, is_listening, posix_only, python, save_something, saved_count
 from tests.support.waiting import wait_for
 
@@ -74,6 +76,20 @@ def test_lag_slows_each_round_trip_and_a_killed_command_leaves_no_server(serve, 
             assert time.perf_counter() - started > 0.1
         command.kill()
         wait_for(lambda: not is_listening(client.info["port"]))
+
+
+def test_lag_spares_the_lobby_service(serve, port, pump, tmp_path, monkeypatch):
+    monkeypatch.setenv("NATSGAME_DATA_DIR", str(tmp_path / "players"))
+    settings = Settings(servers=[f"nats://127.0.0.1:{port}"])
+    with serve("--lag", "400ms"), Subsystem(settings) as serving, Subsystem(settings) as playing:
+        pump.add(serving)
+        pump.add(playing)
+        service, ada = LobbyService(serving), LobbyClient(playing, name="Ada")
+        for step in service.start, ada.connect, ada.quick_match:
+            operation = step(timeout=10)
+            assert pump(lambda operation=operation: operation.done, 15)
+            assert operation.result.is_success
+        service.stop()
 
 
 @posix_only
