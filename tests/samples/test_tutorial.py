@@ -50,6 +50,23 @@ def test_the_tutorial_leads_from_a_greeting_to_two_players_who_outlast_the_serve
 
 
 @pytest.mark.slow
+def test_a_player_who_is_left_alone_in_a_match_can_be_joined_again(lobby, open_window, tmp_path):
+    (tmp_path / "settings.toml").write_text("[nats]\n[lobby]\naway_after = 2\nseat_kept = 2")
+    lobby(tmp_path / "settings.toml")
+    game = write_game(tmp_path, 3)
+    ada = open_window(game, "Ada", cwd=tmp_path)
+    ada.sees("waiting: Ada")
+    bob = open_window(game, "Bob", cwd=tmp_path)
+    for window in ada, bob:
+        window.sees("Ada")
+        window.sees("Bob")
+        window.press("space")
+    ada.sees("playing")
+    bob.program.kill()
+    ada.sees("waiting: Ada")
+
+
+@pytest.mark.slow
 def test_a_game_that_starts_before_the_server_and_the_service_gets_a_room(
     server, lobby, open_window, tmp_path
 ):
