@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"Banned {args.ban}.")
         elif args.unban is not None:
             nats.wait(service.unban(args.unban))
-            print(f"{args.unban} is not banned.")
+            print(f"{args.unban} is no longer banned.")
         else:
             print("\n".join(nats.wait(service.bans())) or "Nobody is banned.")
     return 0

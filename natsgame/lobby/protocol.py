@@ -61,6 +61,7 @@ class Sync(Tagged, frozen=True):
     epoch: str
     room: str | None
     cursors: dict[str, int]
+    wants_limits: bool = False
 
 
 class ListRooms(Tagged, frozen=True):
@@ -226,6 +227,7 @@ class Snapshot(Struct, frozen=True):
     room: RoomState | None
     reason: LeaveReason
     pages: dict[str, Page]
+    limits: LobbySettings | None = None
 
 
 class Listing(Struct, frozen=True):

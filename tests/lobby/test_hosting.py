@@ -297,7 +297,7 @@ def test_the_operators_commands(world, monkeypatch, capsys):
         (["--bans"], 0, "Nobody is banned."),
         (["--ban", "2001:DB8::1"], 0, "Banned"),
         (["--bans"], 0, "2001:db8::1"),
-        (["--unban", "2001:db8::1"], 0, "not banned"),
+        (["--unban", "2001:db8::1"], 0, "no longer banned"),
         (["--bans"], 0, "Nobody is banned."),
         (["--ban", "Ada"], 1, "--players"),
     ]:

@@ -316,6 +316,53 @@ def test_a_server_that_has_lost_its_data_closes_the_rooms_and_chat_goes_on(world
     assert len(world.room_of(ada, bob)[0].players) == 2
 
 
+def test_a_service_forgets_the_chat_that_its_server_lost_by_going_back_to_a_backup(world, tmp_path):
+    world.wait(world.player("Ada").say("kept"))
+    world.server.stop()
+    shutil.copytree(world.server.data_dir, tmp_path / "backup")
+    world.server.start()
+    bob = world.player("Bob")
+    world.wait_all([bob.say("lost"), bob.say("lost too")])
+    world.server.stop()
+    world.until(lambda: not world.services[0].service._shift)
+    shutil.rmtree(world.server.data_dir)
+    shutil.copytree(tmp_path / "backup", world.server.data_dir)
+    world.server.start()
+    cy = world.player("Cy")
+    assert world.wait(cy.say("new")).text == "new"
+    assert [line.text for line in cy.chat] == ["kept", "new"]
+
+
+def test_players_follow_the_limits_of_a_service_that_has_restarted_with_others(make_world):
+    world = make_world(services=0)
+    first, ada, watcher, beats = world.service(), world.player("Ada"), world.insider(), []
+    first.service.stop()
+    changes = {"line_length": 50, "away_after": 0.2, "player_subjects": ["save.{player}"]}
+    world.service(settings=world.settings.replace(lobby=changes))
+    world.until(lambda: ada.limits.line_length == 50)
+    watcher.subscribe("save.*", lambda message: message.respond("saved"))
+    watcher.subscribe(subjects.heartbeats(ada.player.id), beats.append)
+    world.wait(watcher.flush())
+    assert world.wait(ada.request("save.{player}")).text == "saved"
+    world.until(lambda: len(beats) >= 12, timeout=10)  # At the old rate it would take longer.
+
+
+def test_a_line_whose_answer_was_lost_before_a_kick_may_have_been_applied(world):
+    with BadNetwork(world.server.url) as network:
+        ada = world.player("Ada")
+        bob = world.player("Bob", settings=world.settings.replace(servers=[network.url]))
+        hosts, guests = world.room_of(ada, bob)
+        heard = lines_of(hosts)
+        network.stall("to_client")
+        saying = guests.say("last words", lambda _: None)
+        world.until(lambda: heard)
+        world.wait(hosts.kick(bob.player.id))
+        network.cut()
+        network.resume()
+        error = world.result(saying).error
+    assert (error.refusal, error.maybe_applied) == (Refusal.NOT_IN_ROOM, True)
+
+
 @pytest.mark.parametrize("way", ["create_room", "join", "quick_match"])
 def test_a_seat_taken_before_hearing_of_lost_data_is_in_an_open_room(world, way):
     ada, bob = world.players(2)

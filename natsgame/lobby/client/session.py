@@ -53,6 +53,7 @@ class Session:
         self._identity = identity
         self._emit = emit
         self._handles = nats.scope()
+        self._heartbeat = nats.scope()
         self._connection: object = None
         self._doing_chores = False
         self._sync_at = 0.0
@@ -74,8 +75,9 @@ class Session:
             raise
         self._enter_epoch(welcome.epoch)
         self._revision = max(self._revision, welcome.revision)
+        self._take_limits(welcome.limits)
         if not self.link.welcomed:
-            self._begin(welcome.limits)
+            self._begin()
         self.me.name = self.name
         self._identity.remember(self.name)
         await self._catch_up()
@@ -165,16 +167,24 @@ class Session:
         self._end(LeaveReason.BANNED if error.refusal is Refusal.BANNED else LeaveReason.TIMED_OUT)
         self.nats.disconnect(error.message)
 
-    def _begin(self, limits: LobbySettings) -> None:
+    def _take_limits(self, limits: LobbySettings) -> None:
+        """A service that has restarted may have others."""
+        if limits.heartbeat != self.limits.heartbeat or not self.link.welcomed:
+            self._heartbeat.close()
+            self._heartbeat = self._handles.add(self.nats.scope())
+            self._heartbeat.add(self.nats.publish_every(limits.heartbeat, subjects.heartbeats(self.me.id)))
         self.limits = limits
+
+    def _begin(self) -> None:
         self.link.welcomed = True
         self._connection = connection_of(self.nats)
         for channel in (protocol.GLOBAL_CHANNEL, protocol.direct_channel(self.me.id)):
-            self.feeds.setdefault(channel, ChatFeed(limits.chat_history, to_chat_line, self._announce_line))
+            self.feeds.setdefault(
+                channel, ChatFeed(self.limits.chat_history, to_chat_line, self._announce_line)
+            )
         keep = self._handles.add
         keep(self.nats.subscribe(subjects.notices(self.me.id), self._on_notice))
         keep(self.nats.subscribe(subjects.EVERYONE, self._on_notice))
-        keep(self.nats.publish_every(limits.heartbeat, subjects.heartbeats(self.me.id)))
         keep(self.nats.call_every(_CHORES_EVERY, self.do_chores))
 
     def _end(self, reason: LeaveReason | None) -> None:
@@ -247,12 +257,14 @@ class Session:
 
     def _sync_command(self) -> protocol.Sync:
         cursors = {name: feed.cursor for name, feed in self._all_feeds().items() if feed.cursor is not None}
-        return protocol.Sync(self._epoch, self.room.id if self.room else None, cursors)
+        return protocol.Sync(self._epoch, self.room.id if self.room else None, cursors, self._interrupted)
 
     def _apply(self, snapshot: protocol.Snapshot) -> bool:
         """Take what a snapshot has to give, and return whether it leaves nothing missing."""
         if not self.link.welcomed:
             return True
+        if snapshot.limits is not None:
+            self._take_limits(snapshot.limits)
         is_same_epoch = self._enter_epoch(snapshot.epoch)
         if snapshot.revision >= self._revision:
             if snapshot.room:

@@ -36,6 +36,7 @@ class Shift:
         self.has_lost_storage = False
         self._nats = nats
         self._limits = limits
+        self._public_limits = replace(limits, signing_key_file="")
         self._log = log
         self._handles = nats.scope()
         self._is_open = False
@@ -114,7 +115,7 @@ class Shift:
                 if not self._door and (refusal := self._admit(player)):
                     raise LobbyError(refusal)
                 revision = await self._rooms.greet(player, request.stamp, name)
-                return protocol.Welcome(replace(self._limits, signing_key_file=""), self._log.epoch, revision)
+                return protocol.Welcome(self._public_limits, self._log.epoch, revision)
             case _:
                 return await self._rooms.take_seat(player, request.stamp, command)
 
@@ -131,6 +132,7 @@ class Shift:
             room=room,
             reason=last_room.why_gone(player) if last_room else LeaveReason.TIMED_OUT,
             pages={name: self._log.page(name, command.cursors.get(name), history) for name in channels},
+            limits=self._public_limits if command.wants_limits else None,
         )
 
     def _objection(self, player: str) -> Refusal | None:
