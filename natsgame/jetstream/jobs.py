@@ -98,7 +98,10 @@ class Job(Task[T]):
 
     def _timeout_error(self) -> NatsError:
         if self._awaited is not None and is_game_coroutine(self._awaited):
-            return self._error(ErrorCode.TIMEOUT, "timed out waiting for a tick, or for the game's function.")
+            problem = "timed out waiting for a tick, or for the game's function."
+            if getattr(self._awaited._awaited, "_blocked", 0):
+                problem = "timed out: its function awaits a call that waits for it. Make that call first."
+            return self._error(ErrorCode.TIMEOUT, problem)
         return timeout_error(self._api, self, self._has_left())
 
 

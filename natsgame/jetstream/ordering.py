@@ -7,7 +7,6 @@ thread's lock.
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Protocol, TypeAlias
 
@@ -64,6 +63,15 @@ class Gate(msgspec.Struct, eq=False, gc=False):
         self.running += 1
         return True
 
+    def let_ahead(self, call: Gated, mode: Mode) -> None:
+        """If `call` queues here in `mode`, let it through now: a call that is through is waiting for it."""
+        if self.waiting and self.waiting.get(call) is mode:
+            del self.waiting[call]
+            self.running += 1
+            call._blocked -= 1
+            if not call._blocked:
+                call._begin()
+
     def _admit(self, admitted: deque[Gated]) -> None:
         while self.waiting:
             call, mode = next(iter(self.waiting.items()))
@@ -94,16 +102,6 @@ class KeyGates(dict[bytes, Gate]):
         else:
             gate = self[key] = Gate(self, key, mode, 1)
         return gate
-
-
-def let_ahead(call: Gated, held: Iterable[Gate]) -> None:
-    """Begin `call` now if it queues at one of the `held` gates, whose holder is waiting for it."""
-    if any(call in (gate.waiting or ()) for gate in held):
-        for gate in call._gates:
-            if gate.waiting and gate.waiting.pop(call, None) is not None:
-                gate.running += 1
-        call._blocked = 0
-        call._begin()
 
 
 class Usher:

@@ -19,7 +19,7 @@ from natsgame.jetstream.api import Json
 from natsgame.jetstream.calls import Call, Line
 from natsgame.jetstream.jobs import Job
 from natsgame.jetstream.kv.entry import Entry, is_deletion
-from natsgame.jetstream.ordering import let_ahead
+from natsgame.jetstream.ordering import READ, WRITE
 from natsgame.jetstream.reader import disturb_readers
 from natsgame.jetstream.reads import Read, Stored, get_subject
 from natsgame.jetstream.resources import Resource
@@ -188,21 +188,26 @@ class KeySteps:
 
 
 class _Changing(Task[bytes]):
-    """The game's `change`, in ticks. What it awaits is part of the `modify`, so cannot queue behind it."""
+    """The game's `change`, in ticks.
 
-    __slots__ = ("_held",)
+    A call on a key that it awaits goes ahead of those that wait for the `modify`, but still waits its turn at
+    another key. A write to the key itself stays behind, or the `modify` would conflict with it for ever.
+    """
+
+    __slots__ = ("_bucket_gate", "_key_gate")
 
     def __init__(self, line: Line, key: str, subject: bytes, coroutine: Coroutine[Any, Any, bytes]) -> None:
         runtime, name = line.api.runtime, f"The change to {quoted(key)}"
         super().__init__(runtime, runtime.io, None, math.inf, coroutine, runtime.game, name)
-        self._held = line.gate, line.key_gates[subject]
+        self._bucket_gate, self._key_gate = line.gate, line.key_gates[subject]
         self._start()
 
     def _await(self, awaited: object) -> None:
         super()._await(awaited)
         if isinstance(awaited, Call | Job):
             with self._runtime.lock:
-                let_ahead(awaited, self._held)
+                self._bucket_gate.let_ahead(awaited, WRITE)
+                self._key_gate.let_ahead(awaited, READ)
 
 
 async def _apply(change: Change, entry: Entry | None) -> bytes:

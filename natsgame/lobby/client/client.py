@@ -19,6 +19,7 @@ from natsgame import (
     Subsystem,
     check_subject,
     encode_payload,
+    parse_duration,
 )
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.client import arguments
@@ -176,7 +177,7 @@ class LobbyClient(EventSource):
     ) -> Operation[Room]:
         """Join the fullest public room with these properties (and capacity, if given), or make one.
 
-        A player who is in such a room already stays there, even if it is locked or playing.
+        A player who is in such a room already stays there.
         """
         command = protocol.QuickMatch(
             self.name, arguments.capacity(capacity), arguments.properties(properties)
@@ -218,23 +219,23 @@ class LobbyClient(EventSource):
     ) -> Operation[Message]:
         """Call the game's own backend on one of its `player_subjects`, such as `"save.{player}"`.
 
-        `{player}` becomes this player's id. Unlike the lobby's commands, it is sent only once, and later
-        calls do not wait for its answer.
+        `{player}` becomes this player's id. Unlike the lobby's commands, it is sent only once.
         """
         if callable(data):
             return self.request(subject, b"", data, timeout=timeout)
-        link, payload = self._session.link, encode_payload(data)
+        nats, payload = self._session.nats, encode_payload(data)
         filled_in = subjects.fill_in(check_subject(subject), self.player.id)
+        seconds = None if timeout is None else parse_duration(timeout)
 
         async def request() -> Message:
-            if link.welcomed and not self.limits.lets_call(self.player.id, filled_in):
+            if self._session.link.welcomed and not self.limits.lets_call(self.player.id, filled_in):
                 raise _not_a_player_subject(subject)
-            reply = await link.nats.request(filled_in, payload, timeout=link.time_left)
+            reply = await nats.request(filled_in, payload, timeout=seconds)
             if subjects.REFUSAL_HEADER in reply.headers:
                 raise LobbyError(Refusal.TOO_FAST)
             return reply
 
-        return link.run(request, callback, timeout, keeps_turn=False)
+        return nats.spawn(request(), callback, outlives_scope=True)
 
     def on_rooms_changed(self) -> None:
         """`rooms` has changed."""

@@ -243,24 +243,33 @@ def test_a_change_that_raises_aborts(nats, bucket):
     assert history(nats, bucket, "k") == []
 
 
-@pytest.mark.parametrize("read", ["another key", "its own key", "the keys", "a modify"])
+@pytest.mark.parametrize("read", ["price", "k"])
 @pytest.mark.parametrize("later", ["put", "keys", "history", "update_bucket"])
-def test_what_a_change_awaits_does_not_queue_behind_later_calls(nats, js, bucket, read, later):
+def test_a_read_in_a_change_comes_after_earlier_calls_and_before_later_ones(nats, js, bucket, read, later):
     wait_all(nats, [bucket.put("k", "0"), bucket.put("price", "5")])
 
-    async def change(entry):
-        await {
-            "another key": lambda: bucket.get("price"),
-            "its own key": lambda: bucket.get("k"),
-            "the keys": bucket.keys,
-            "a modify": lambda: bucket.modify("price", lambda price: price.data),
-        }[read]()
-        return entry.text + "+"
+    async def raise_slowly(entry):
+        await nats.sleep(0.05)
+        return "6"
 
-    calls = [bucket.modify("k", change), bucket.modify("k", change), bucket.get("k"), CALLS[later](js)]
-    results = wait_all(nats, [*calls, bucket.put("price", "6")])
-    assert [entry.text for entry in results[:3]] == ["0+", "0++", "0++"]
-    assert nats.wait(bucket.get("price")).text == "6"
+    async def append(entry):
+        return entry.text + (await bucket.get(read)).text
+
+    bucket.modify("price", raise_slowly)
+    calls = [bucket.modify("k", append), bucket.modify("k", append), bucket.get("k"), CALLS[later](js)]
+    once, twice = ("06", "066") if read == "price" else ("00", "0000")
+    assert [entry.text for entry in wait_all(nats, calls)[:3]] == [once, twice, twice]
+
+
+@pytest.mark.parametrize("call", ["put", "modify", "keys"])
+def test_a_change_that_awaits_what_waits_for_it_is_told_so(nats, js, bucket, call):
+    nats.wait(bucket.put("k", "0"))
+
+    async def change(entry):
+        await CALLS[call](js, timeout=30)
+
+    assert "Make that call first" in failure(nats, bucket.modify("k", change, timeout=1)).message
+    assert [entry.text for entry in nats.wait(bucket.history("k"))] == ["0"]
 
 
 def test_a_modify_that_ends_before_its_change_writes_nothing(nats, connect, bucket):
