@@ -78,6 +78,7 @@ class Reader:
         self._expected = 1
         self._goal = math.inf
         self._times_ignored = 0
+        self._server_id: str | None = None
         self._rollups_harmless_until = math.inf
 
     def start_over(self) -> None:
@@ -106,6 +107,8 @@ class Reader:
             elif info["state"]["last_seq"] < self.position:
                 return False  # A new leader trails for a moment. If it has lost messages, the next one tells.
         self._find_place(info)
+        if connection == api.requests.inbox:
+            self._server_id = self._present_server_id()
         consumer = Resource(api, self.stream.stream, f"natsgame-{os.urandom(8).hex()}")
         body = {"stream_name": consumer.stream, "config": self._consumer_config(consumer.consumer, info)}
         creation = api.runtime.background(
@@ -225,8 +228,29 @@ class Reader:
             return True
         if state["last_seq"] < self.position:
             return info["config"]["num_replicas"] == 1 or self._after_stamp(state["last_ts"]) > _ROUNDING
-        stored = await self._look_up({"seq": self.position})
-        return stored is not None and abs(self._after_stamp(stored["time"])) > _ROUNDING
+        if self._server_id == self._present_server_id():  # It has not restarted, so this is not worth asking.
+            return False
+        if (stored := await self._look_up({"seq": self.position})) is not None:
+            return abs(self._after_stamp(stored["time"])) > _ROUNDING
+        return await self._has_newer_behind(state["first_seq"])
+
+    async def _has_newer_behind(self, first: int) -> bool:
+        """Whether a message that the reader has passed is newer than `stamp`. It halves towards the last."""
+        last = self.position - 1
+        while first <= last:
+            middle = (first + last) // 2
+            stored = await self._look_up({"seq": middle, "next_by_subj": self._subject or ">"})
+            if stored is None or stored["seq"] > last:
+                last = middle - 1
+            elif self._after_stamp(stored["time"]) > _ROUNDING:
+                return True
+            else:
+                first = stored["seq"] + 1
+        return False
+
+    def _present_server_id(self) -> str | None:
+        server = self.stream.api.connection.server
+        return server.server_id if server else None
 
     def _after_stamp(self, time: str) -> timedelta:
         return datetime.fromisoformat(time) - as_datetime(self.stamp)

@@ -1,5 +1,6 @@
 """`watch` and `view`."""
 
+import shutil
 from collections.abc import Mapping
 
 import pytest
@@ -297,3 +298,34 @@ def test_keys_leave_a_view_when_their_subjects_are_purged_from_the_stream(nats, 
     pump(lambda: view.is_ready)
     nats.wait(js.streams.purge("KV_B", subject="$KV.B.b.*"))
     pump(lambda: set(view) == {"a", "c"})
+
+
+@pytest.mark.parametrize("goes_back", [False, True])
+def test_a_watch_whose_last_revision_is_gone_can_tell_a_backup_from_a_restart(
+    nats, js, nats_server, remote, network, pump, tmp_path, goes_back
+):
+    def restart(meanwhile):
+        reconnects = nats.stats.reconnects
+        nats_server.stop()
+        meanwhile()
+        nats_server.start()
+        pump(lambda: nats.stats.reconnects > reconnects)
+
+    def restore():
+        shutil.rmtree(nats_server.data_dir)
+        shutil.copytree(tmp_path / "backup", nats_server.data_dir)
+
+    js.kv.create_bucket(BucketConfig(name="B"))
+    bucket, seen = js.kv.bucket("B"), []
+    nats.wait(bucket.put("a", "1"))
+    restart(lambda: shutil.copytree(nats_server.data_dir, tmp_path / "backup"))
+    wait_all(nats, [bucket.put(key, "1") for key in ("b", "c", "hot")])
+    remote.jetstream.kv.bucket("B").watch(">", lambda entry: seen.append(entry.key))
+    pump(lambda: len(seen) == 4)
+
+    go_offline(remote, network)
+    restart(restore if goes_back else lambda: None)
+    wait_all(nats, [bucket.put(key, "2") for key in ("p", "hot", "hot", "hot", "last")])
+    come_back(remote, network)
+    pump(lambda: "last" in seen)
+    assert seen[4:] == ["a"] * goes_back + ["p", "hot", "last"]
