@@ -61,7 +61,6 @@ class Sync(Tagged, frozen=True):
     epoch: str
     room: str | None
     cursors: dict[str, int]
-    wants_limits: bool = False
 
 
 class ListRooms(Tagged, frozen=True):
@@ -227,7 +226,7 @@ class Snapshot(Struct, frozen=True):
     room: RoomState | None
     reason: LeaveReason
     pages: dict[str, Page]
-    limits: LobbySettings | None = None
+    limits: LobbySettings
 
 
 class Listing(Struct, frozen=True):

@@ -84,22 +84,13 @@ def test_a_mistake_in_a_request_raises_at_once(make_subsystem, mistake):
         ada.request(**{"subject": "save.{player}"} | mistake)
 
 
-def test_a_request_waits_for_earlier_calls_and_holds_up_no_later_one(world):
-    ada, backend, asked = world.client("Ada"), world.backend(), []
-    backend.subscribe("save.*", lambda message: asked.append((message, ada.room is not None)))
-    world.wait(backend.flush())
-    ada.connect()
-    ada.create_room("Arena")
-    unlisted, saving = ada.request("load.{player}", callback=lambda _: None), ada.request("save.{player}")
-    world.wait(ada.say("meanwhile"))
-    ((message, had_a_room),) = world.until(lambda: asked)
-    assert (had_a_room, saving.done, unlisted.result.error.code) == (True, False, ErrorCode.PERMISSION_DENIED)
-    message.respond("saved")
-    assert world.wait(saving).text == "saved"
-
-
-def test_a_request_made_on_quitting_lands(world, saves):
+@pytest.mark.parametrize("service_is_down", [False, True])
+def test_a_request_made_on_quitting_lands(world, saves, service_is_down):
     ada = world.player("Ada")
+    (room,) = world.room_of(ada)
+    if service_is_down:
+        world.services[0].close()
+    room.leave(lambda _: None)
     ada.request("save.{player}", b"last", lambda _: None)
     ada.nats.close()
     assert world.until(lambda: saves) == [b"last"]

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -23,6 +23,7 @@ from natsgame.lobby import (
     protocol,
     subjects,
 )
+from natsgame.lobby.service import storage
 from natsgame.lobby.service.chat import Chat
 from natsgame.lobby.service.rooms import Rooms
 from tests.lobby.world import Conversation, lines_of, names, record
@@ -316,7 +317,8 @@ def test_a_server_that_has_lost_its_data_closes_the_rooms_and_chat_goes_on(world
     assert len(world.room_of(ada, bob)[0].players) == 2
 
 
-def test_a_service_forgets_the_chat_that_its_server_lost_by_going_back_to_a_backup(world, tmp_path):
+@pytest.mark.parametrize("refill", [[], ["a", "b", "c"]])
+def test_a_service_forgets_the_chat_that_its_server_lost_by_going_back_to_a_backup(world, tmp_path, refill):
     world.wait(world.player("Ada").say("kept"))
     world.server.stop()
     shutil.copytree(world.server.data_dir, tmp_path / "backup")
@@ -324,13 +326,18 @@ def test_a_service_forgets_the_chat_that_its_server_lost_by_going_back_to_a_back
     bob = world.player("Bob")
     world.wait_all([bob.say("lost"), bob.say("lost too")])
     world.server.stop()
-    world.until(lambda: not world.services[0].service._shift)
+    survivor = world.services[0]
+    world.until(lambda: not survivor.service._shift)
+    survivor.nats.disconnect()
     shutil.rmtree(world.server.data_dir)
     shutil.copytree(tmp_path / "backup", world.server.data_dir)
     world.server.start()
+    with closing(world.service()):
+        world.wait_all(list(map(world.player("Dee").say, refill)))
+    survivor.nats.connect()
     cy = world.player("Cy")
     assert world.wait(cy.say("new")).text == "new"
-    assert [line.text for line in cy.chat] == ["kept", "new"]
+    assert [line.text for line in cy.chat] == ["kept", *refill, "new"]
 
 
 def test_players_follow_the_limits_of_a_service_that_has_restarted_with_others(make_world):
@@ -345,6 +352,39 @@ def test_players_follow_the_limits_of_a_service_that_has_restarted_with_others(m
     world.wait(watcher.flush())
     assert world.wait(ada.request("save.{player}")).text == "saved"
     world.until(lambda: len(beats) >= 12, timeout=10)  # At the old rate it would take longer.
+
+
+def test_an_open_room_follows_new_limits_too(make_world):
+    world = make_world(match_messages_per_second=1, chat_history=2)
+    ada, bob = world.players(2)
+    (hosts, guests), moves = world.room_of(ada, bob), []
+    hosts.receive("move", lambda player, message: moves.append(message))
+    world.services[0].close()
+    world.service(settings=world.settings.replace(lobby={"match_messages_per_second": 1000}))
+    world.until(lambda: ada.limits.chat_history > 2)
+    world.wait_all([hosts.say(text) for text in "abc"])
+    for _ in range(20):
+        guests.send("move", b"")
+    world.until(lambda: len(moves) == 20)
+    assert [line.text for line in hosts.chat] == list("abc")
+
+
+def test_a_service_that_stops_while_storing_a_finish_still_tells_of_it(world, monkeypatch):
+    ada, bob = world.players(2)
+    hosts, guests = world.room_of(ada, bob)
+    world.wait_all([hosts.set_ready(), guests.set_ready()])
+    world.wait(hosts.start())
+    backend, results, write = world.backend(), [], storage.write
+    backend.subscribe(RESULTS_SUBJECT, results.append)
+    world.wait(backend.flush())
+
+    def stop_and_write(*arguments, **options):
+        world.services[0].service.stop()
+        return write(*arguments, **options)
+
+    monkeypatch.setattr(storage, "write", stop_and_write)
+    hosts.finish("draw", lambda _: None)
+    world.until(lambda: results and guests.result == "draw")
 
 
 def test_a_line_whose_answer_was_lost_before_a_kick_may_have_been_applied(world):

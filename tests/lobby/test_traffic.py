@@ -147,8 +147,9 @@ def test_an_async_handler_does_not_start_after_cancel(world):
     assert started == [0]
 
 
-@pytest.mark.parametrize(("ending", "expected"), [("cancel", []), ("the sender leaves", [1])])
-def test_an_async_handler_that_has_begun_is_stopped_only_by_cancel(world, ending, expected):
+@pytest.mark.parametrize("cancels", [False, True])
+@pytest.mark.parametrize("leaver", [None, "sender", "recipient"])
+def test_an_async_handler_that_has_begun_is_stopped_only_by_cancel(world, leaver, cancels):
     ada, bob, steps, finished = world.player("Ada"), world.player("Bob"), [], []
     hosts, guests = world.room_of(ada, bob)
     go_on = ada.nats.promise(lambda _: None)
@@ -165,14 +166,16 @@ def test_an_async_handler_that_has_begun_is_stopped_only_by_cancel(world, ending
     world.wait(ada.nats.flush())
     guests.send("move", Move(1))
     world.until(lambda: steps)
-    if ending == "cancel":
-        receiver.cancel()
-    else:
+    if leaver == "sender":
         world.wait(guests.leave())
         world.until(lambda: len(hosts.players) == 1)
+    elif leaver == "recipient":
+        world.wait(hosts.leave())
+    if cancels:
+        receiver.cancel()
     go_on.succeed(None)
     world.until(lambda: "over" in steps)
-    assert finished == expected
+    assert finished == ([] if cancels else [1])
 
 
 @pytest.mark.parametrize("stalled", [True, False], ids=["receiver stalled", "sender was silent"])

@@ -41,7 +41,8 @@ class LobbyClient(EventSource):
     with the same profile is a second player. With `account` and `ticket`, the service's `authenticate`
     decides. A function given as `ticket` is called before each login, off the game thread.
 
-    Operations take effect in the order called. Each is retried until its timeout, and applies once.
+    Operations but `request` take effect in the order called. Each is retried until its timeout, and applies
+    once.
     A refusal is a `LobbyError`.
     """
 
@@ -177,7 +178,7 @@ class LobbyClient(EventSource):
     ) -> Operation[Room]:
         """Join the fullest public room with these properties (and capacity, if given), or make one.
 
-        A player who is in such a room already stays there.
+        A player who is in such a room already stays there, even if it is locked or playing.
         """
         command = protocol.QuickMatch(
             self.name, arguments.capacity(capacity), arguments.properties(properties)
@@ -219,7 +220,8 @@ class LobbyClient(EventSource):
     ) -> Operation[Message]:
         """Call the game's own backend on one of its `player_subjects`, such as `"save.{player}"`.
 
-        `{player}` becomes this player's id. Unlike the lobby's commands, it is sent only once.
+        `{player}` becomes this player's id. Unlike the lobby's commands, it is sent only once, and at once:
+        a save must not wait behind a command that is being retried.
         """
         if callable(data):
             return self.request(subject, b"", data, timeout=timeout)

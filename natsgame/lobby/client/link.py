@@ -46,21 +46,11 @@ class ServiceLink:
         return max(0.0, self._deadline - time.monotonic())
 
     def run(
-        self,
-        job: Callable[[], Awaitable[T]],
-        callback: Callback[T] | None,
-        timeout: Duration | None,
-        *,
-        keeps_turn: bool = True,
+        self, job: Callable[[], Awaitable[T]], callback: Callback[T] | None, timeout: Duration | None
     ) -> Operation[T]:
-        """Run `job` once the jobs before it have ended. The timeout counts from the next tick.
-
-        Unless it `keeps_turn`, the next job begins at its first `await`.
-        """
+        """Run `job` once the jobs before it have ended. The timeout counts from the next tick."""
         seconds = self.nats.settings.request_timeout if timeout is None else parse_duration(timeout)
-        operation = self._last = self.nats.spawn(
-            self._in_turn(job, seconds, keeps_turn), callback, outlives_scope=True
-        )
+        operation = self._last = self.nats.spawn(self._in_turn(job, seconds), callback, outlives_scope=True)
         return operation
 
     def when_idle(self, function: Callable[[], None]) -> None:
@@ -76,7 +66,7 @@ class ServiceLink:
         else:
             function()
 
-    async def _in_turn(self, job: Callable[[], Awaitable[T]], seconds: float, keeps_turn: bool) -> T:
+    async def _in_turn(self, job: Callable[[], Awaitable[T]], seconds: float) -> T:
         # Nothing is sent before this step, and a game may load for a long time before its first tick.
         deadline = time.monotonic() + seconds
         async with self._turns.take(_JOB, timeout=seconds):
@@ -84,9 +74,7 @@ class ServiceLink:
             # A game that calls in a loop is slowed down here, and so is never taken for a flood.
             if (rest := self._resume_at - time.monotonic()) > 0:
                 await self.nats.sleep(min(rest, self.time_left))
-            if keeps_turn:
-                return await job()
-        return await job()
+            return await job()
 
     async def ask(self, command: protocol.Command, kind: type[T]) -> T:
         """Send a command until it is answered or the running job's time is up."""

@@ -174,6 +174,10 @@ class Session:
             self._heartbeat = self._handles.add(self.nats.scope())
             self._heartbeat.add(self.nats.publish_every(limits.heartbeat, subjects.heartbeats(self.me.id)))
         self.limits = limits
+        for feed in self._all_feeds().values():
+            feed.lines = deque(feed.lines, maxlen=limits.chat_history)
+        if self.room:
+            self.room._traffic.set_rate(limits.match_messages_per_second)
 
     def _begin(self) -> None:
         self.link.welcomed = True
@@ -257,13 +261,13 @@ class Session:
 
     def _sync_command(self) -> protocol.Sync:
         cursors = {name: feed.cursor for name, feed in self._all_feeds().items() if feed.cursor is not None}
-        return protocol.Sync(self._epoch, self.room.id if self.room else None, cursors, self._interrupted)
+        return protocol.Sync(self._epoch, self.room.id if self.room else None, cursors)
 
     def _apply(self, snapshot: protocol.Snapshot) -> bool:
         """Take what a snapshot has to give, and return whether it leaves nothing missing."""
         if not self.link.welcomed:
             return True
-        if snapshot.limits is not None:
+        if snapshot.limits != self.limits:
             self._take_limits(snapshot.limits)
         is_same_epoch = self._enter_epoch(snapshot.epoch)
         if snapshot.revision >= self._revision:

@@ -40,10 +40,21 @@ class Receiver:
         self.handler = handler
         self.latest_only = latest_only
         self._traffic = traffic
+        self._unfinished: dict[object, Subscription] = {}
 
     def cancel(self) -> None:
-        """Stop receiving. The handler does not run again."""
+        """Stop receiving. The handler does not run again, and an `async` one stops at its `await`."""
         self._traffic.remove(self)
+        for subscription in set(self._unfinished.values()):
+            subscription.cancel()
+
+    async def _finish(self, sender: "_Sender", source: Subscription, handling: Awaitable[object]) -> None:
+        self._unfinished[handling] = source  # It outlasts a sender who leaves, but not `cancel`.
+        try:
+            with sender.blamed_for_nonsense():
+                await handling
+        finally:
+            del self._unfinished[handling]
 
 
 class _Sender:
@@ -54,10 +65,14 @@ class _Sender:
         self.subscriptions: dict[Receiver, Subscription] = {}
         self.ignored_until = 0.0
         self._has_sent_nonsense = False
-        self._rate = rate
-        self._allowance = rate * BURST_SECONDS
+        self.set_rate(rate)
         self._counted: dict[Subscription, int] = {}
         self._counted_at = time.monotonic()
+
+    def set_rate(self, rate: float) -> None:
+        """Start with a whole burst at this rate."""
+        self._rate = rate
+        self._allowance = rate * BURST_SECONDS
 
     def is_within_limit(self, size: int) -> bool:
         """Charge for a message that is about to be handled."""
@@ -90,11 +105,11 @@ class _Sender:
                 log.warning("Ignoring what cannot be read from player %s: %r", self.player.id, error.message)
             self._has_sent_nonsense = True
 
-    def unsubscribe(self, receivers: Iterable[Receiver], *, let_finish: bool = True) -> None:
+    def unsubscribe(self, receivers: Iterable[Receiver]) -> None:
         """Have the server drop what this member sends to these receivers."""
         for receiver in list(receivers):
             if subscription := self.subscriptions.pop(receiver, None):
-                subscription.cancel(let_finish=let_finish)
+                subscription.cancel(let_finish=True)
                 self._counted.pop(subscription, None)
 
 
@@ -138,7 +153,7 @@ class Traffic:
         """Cancel a receiver."""
         self._receivers = [other for other in self._receivers if other is not receiver]
         for sender in self._senders.values():
-            sender.unsubscribe([receiver], let_finish=False)
+            sender.unsubscribe([receiver])
 
     def set_members(self, players: Iterable[Player]) -> None:
         """Follow the room's membership."""
@@ -148,6 +163,12 @@ class Traffic:
         for new in others.keys() - self._senders.keys():
             self._senders[new] = _Sender(others[new], self._rate)
         self._subscribe()
+
+    def set_rate(self, rate: float) -> None:
+        """Follow a change of `match_messages_per_second`."""
+        self._rate = rate
+        for sender in self._senders.values():
+            sender.set_rate(rate)
 
     def review_senders(self) -> None:
         """Keep the silent from saving up for a flood, and listen again to those ignored for long enough."""
@@ -173,10 +194,12 @@ class Traffic:
             self._ignore(sender)
         # To answer a request would be to publish as this player, on a subject of the sender's choice.
         elif not message.reply:
+            source = sender.subscriptions[receiver]
             with sender.blamed_for_nonsense():
                 outcome = receiver.handler(sender.player, message)
                 if inspect.iscoroutine(outcome):
-                    return _finish(sender, outcome)  # The subscription starts it now, and counts it.
+                    # The subscription starts it now, and counts it.
+                    return receiver._finish(sender, source, outcome)
         return None
 
     def _ignore(self, sender: _Sender) -> None:
@@ -187,11 +210,6 @@ class Traffic:
             f"ignored for {_FLOODER_IGNORED_FOR:g} s."
         )
         self._nats.report(NatsError(ErrorCode.LIMIT_EXCEEDED, message, details={"player": sender.player.id}))
-
-
-async def _finish(sender: _Sender, handling: Awaitable[object]) -> None:
-    with sender.blamed_for_nonsense():
-        await handling
 
 
 def _check_channel(channel: str) -> str:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import OrderedDict
 from operator import attrgetter
 
-from natsgame import StreamMessage, Subsystem
+from natsgame import ErrorCode, NatsError, StreamMessage, Subsystem
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.protocol import NumberedLine, Page
 from natsgame.lobby.refusals import LobbyError, Refusal
@@ -31,6 +31,8 @@ class ChatLog:
     def __init__(self, nats: Subsystem, epoch: str) -> None:
         self.epoch = epoch
         self.progress = Progress(nats)
+        self._streams = nats.jetstream.streams
+        self._latest: StreamMessage | None = None
         self._channels: dict[str, list[NumberedLine]] = {}
         self._oldest_first: OrderedDict[int, str] = OrderedDict()
 
@@ -39,7 +41,20 @@ class ChatLog:
         try:
             self._add(message, storage.read(message.data, storage.StoredLine, "A line of chat"))
         finally:
+            self._latest = message
             self.progress.advance(message.sequence)
+
+    async def is_still_stored(self) -> bool:
+        """Whether the stream has our latest line. A server that went back to a backup does not."""
+        if (latest := self._latest) is None:
+            return True
+        try:
+            stored = await self._streams.get_message(storage.CHAT_STREAM, latest.sequence)
+        except NatsError as error:
+            if error.code is not ErrorCode.MESSAGE_NOT_FOUND:
+                raise
+            return False
+        return (stored.data, stored.headers) == (latest.data, latest.headers)
 
     def find(self, channel: str, sequence: int) -> NumberedLine | None:
         """The line with this sequence, or else the nearest before it."""

@@ -22,6 +22,7 @@ from natsgame.lobby.text import accept_text
 from natsgame.lobby.waiting import KeyedLock
 
 Rule = Callable[[RoomState], RoomState]
+Command = tuple[str, Stamp]
 
 
 class Rooms:
@@ -83,20 +84,18 @@ class Rooms:
             return rules.act(room, player, stamp, command.action, self._limits)
 
         code = code_in(command.room)
-        room = await self.change(code, rule, announce_anyway=True) if code else None
+        room = await self.change(code, rule, command=(player, stamp)) if code else None
         if room is None:
             raise LobbyError(Refusal.NOT_IN_ROOM)
-        if room.finished_by == (player, stamp):
-            self._publish_result(room)
         return room
 
     async def change(
-        self, code: str, rule: Rule, *, or_create: RoomState | None = None, announce_anyway: bool = False
+        self, code: str, rule: Rule, *, or_create: RoomState | None = None, command: Command | None = None
     ) -> RoomState | None:
         """Apply `rule` to a room, or to `or_create` if there is none, and tell the members.
 
-        A command that changes nothing may be the retry of one whose service died before telling them,
-        hence `announce_anyway`.
+        They are told of a member's `command` even if it changes nothing: it may be the retry of one whose
+        service died before telling them.
         """
         key = f"room.{code}"
         async with self._turns.take(key):
@@ -108,14 +107,14 @@ class Rooms:
                     return None
                 after = rule(before)
                 if after is before:
-                    if announce_anyway:
-                        self._announce(before, after)
+                    if command:
+                        self._announce(before, after, command)
                     return after
                 record = storage.StoredRoom(storage.VERSION, after)
                 if revision := await storage.write(self._bucket, key, record, over=entry):
                     break
             after = replace(after, revision=revision)
-            self._announce(before, after)
+            self._announce(before, after, command)
         if not after.seats:
             self._purge_chat(after)
         await self._directory.progress.reach(revision)
@@ -252,13 +251,15 @@ class Rooms:
             properties=rules.merge({}, properties, self._limits),
         )
 
-    def _announce(self, before: RoomState, after: RoomState) -> None:
+    def _announce(self, before: RoomState, after: RoomState, command: Command | None) -> None:
         changed = protocol.encode(protocol.Changed(after))
         for seat in after.seats:
             self._nats.publish(subjects.notices(seat.player), changed, hold=False)
         for player in {seat.player for seat in before.seats} - {seat.player for seat in after.seats}:
             removed = protocol.Removed(after.id, after.revision, after.why_gone(player))
             self._nats.publish(subjects.notices(player), protocol.encode(removed), hold=False)
+        if command and after.finished_by == command:
+            self._publish_result(after)
 
     def _purge_chat(self, room: RoomState) -> None:
         """Lines that are not purged age out. On 2.9, a purge makes readers skip lines of other rooms."""

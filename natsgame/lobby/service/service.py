@@ -129,8 +129,7 @@ class LobbyService:
     async def _open_shift(self) -> None:
         self._connection = connection_of(self._nats)
         epoch = await storage.prepare(self._nats, self.limits)
-        stored = (await self._nats.jetstream.streams.info(storage.CHAT_STREAM)).state.last_seq
-        if self._log is None or self._log.epoch != epoch or self._log.progress.position > stored:
+        if self._log is None or self._log.epoch != epoch or not await self._log.is_still_stored():
             self._log = ChatLog(self._nats, epoch)
         shift = Shift(self._nats, self.limits, self._log, self._authenticate)
         try:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from natsgame import Entry, ErrorCode, Handle, Message, NatsError, Promise, Subsystem
+from natsgame import Entry, ErrorCode, Handle, Message, NatsError, Promise, Subscription, Subsystem
 from natsgame.lobby import protocol, rules, subjects
 from natsgame.lobby.records import LeaveReason
 from natsgame.lobby.refusals import LobbyError, Refusal
@@ -39,6 +39,7 @@ class Shift:
         self._public_limits = replace(limits, signing_key_file="")
         self._log = log
         self._handles = nats.scope()
+        self._shared: list[Subscription] = []
         self._is_open = False
         self._bans = Bans()
         self._presence = Presence(limits)
@@ -78,7 +79,9 @@ class Shift:
         await self._nats.flush()
 
     def close(self) -> None:
-        """Take no more work. What was under way is retried by its players."""
+        """Take no more work. What is under way gets as far as it can, and is retried by its players."""
+        while self._shared:
+            self._shared.pop().cancel(let_finish=True)
         self._handles.close()
 
     async def _load(self, follow: Callable[..., Handle], take: Callable[[Any], None]) -> None:
@@ -94,7 +97,7 @@ class Shift:
         await caught_up
 
     def _share(self, subject: str, handler: Callable[[Message], object]) -> None:
-        self._handles.add(self._nats.subscribe(subject, handler, queue=subjects.SERVICES))
+        self._shared.append(self._nats.subscribe(subject, handler, queue=subjects.SERVICES))
 
     async def _execute(self, player: str, request: protocol.Request) -> object:
         match command := request.command:
@@ -132,7 +135,7 @@ class Shift:
             room=room,
             reason=last_room.why_gone(player) if last_room else LeaveReason.TIMED_OUT,
             pages={name: self._log.page(name, command.cursors.get(name), history) for name in channels},
-            limits=self._public_limits if command.wants_limits else None,
+            limits=self._public_limits,
         )
 
     def _objection(self, player: str) -> Refusal | None:
