@@ -178,7 +178,7 @@ def whole_number(lowest: int, highest: int = LARGEST_NUMBER, *, or_else: str = "
 
     def rule(value: object, what: str) -> int:
         if isinstance(value, int) and not isinstance(value, bool) and lowest <= value <= highest:
-            return value
+            return int(value)
         unquoted = " (without quotes)" if isinstance(value, str) else ""
         upwards = "up" if highest == LARGEST_NUMBER else f"to {highest:,}"
         raise InvalidParameterError(

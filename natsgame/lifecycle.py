@@ -211,7 +211,9 @@ class Lifecycle:
         connection = self._connection
         if connection.is_online:
             runtime = self._runtime
-            lasting = (each for _, each in runtime.deadlines.operations() if type(each) is LastingTask)
+            # For `close`, nothing beyond the horizon could finish anyway.
+            operations = () if self._ticker.is_closing else runtime.deadlines.operations()
+            lasting = (each for _, each in operations if type(each) is LastingTask)
             awaited = chain(list(runtime.game.unfinished_handlers), lasting)
             return runtime.is_busy(horizon) or not all(map(_awaits_drain, awaited))
         is_hopeful = connection.is_wanted and perf_counter() < horizon

@@ -116,10 +116,14 @@ def test_the_save_that_a_stopped_handler_awaits_still_lands(nats, pump):
     assert nats.wait(saves.get("k")).text == "saved"
 
 
-def test_the_message_of_a_stopped_handler_goes_back_at_once(nats):
+@pytest.mark.parametrize("then", ["tick", "disconnect", "drain", "close"])
+def test_the_message_of_a_stopped_handler_goes_back_at_once(nats, make_subsystem, then):
     _, handle, _ = begin(nats, STARTS["consume"])
     handle.cancel()
-    (message,) = nats.wait(nats.jetstream.consumers.pull("S", "C"))
+    getattr(nats, then)()
+    other = make_subsystem()
+    other.connect()
+    (message,) = other.wait(other.jetstream.consumers.pull("S", "C"))
     assert (message.text, message.num_delivered) == ("0", 2)
 
 

@@ -51,3 +51,15 @@ def test_buckets_take_the_value(make_subsystem, pump):
     view = bucket.view(Name.ALL)
     pump(lambda: watched and view)
     assert watched == [view["key"]]
+
+
+def test_a_subclass_of_int_is_a_count(make_subsystem):
+    nats, one = make_subsystem(), type("Level", (int,), {})(1)
+    nats.connect()
+    js = nats.jetstream
+    js.streams.create(StreamConfig(name="S", subjects=["s"], max_msgs=one))
+    js.consumers.create("S", ConsumerConfig(name="C", max_deliver=one))
+    js.publisher.publish("s", "one")
+    assert nats.wait(js.streams.get_message("S", one)).text == "one"
+    assert len(nats.wait(js.consumers.pull("S", "C", batch=one))) == 1
+    assert nats.wait(js.streams.purge("S", keep=one)) == 0

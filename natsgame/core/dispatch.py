@@ -127,7 +127,9 @@ class Dispatcher:
                     lane.backed_up = True
                     self._backlog.append(lane)
 
-    def follow(self, lane: Lane, coroutine: object, then: Callback[Any] = ignore) -> None:
+    def follow(
+        self, lane: Lane, coroutine: object, then: Callback[Any] = ignore, note: object = None
+    ) -> None:
         """In a tick: run the coroutine that `lane`'s handler returned, and `then` give its result."""
 
         def finished(result: Result[Any]) -> None:
@@ -138,6 +140,7 @@ class Dispatcher:
             then(result)
 
         task = self._on_returned(coroutine, lane.name, lane.unfinished, finished)
+        lane.unfinished[task] = note
         if lane is not self._calls_lane:
             self.unfinished_handlers.add(task)
         if len(lane.unfinished) >= lane.max_unfinished:

@@ -205,4 +205,4 @@ def check_count(value: object, what: str, *, least: int = 1) -> int:
     """Return `value` if it is a whole number from `least` up that the server can hold."""
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**63:
         raise InvalidParameterError(f"{what} must be a whole number from {least} up, not {quoted(value)}.")
-    return value
+    return int(value)

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Unfinished: TypeAlias = "dict[Task[Any], None]"
-"""The calls of one handle's `async` handlers that have begun, and not yet ended."""
+Unfinished: TypeAlias = "dict[Task[Any], object]"
+"""The calls of one handle's `async` handlers that have begun, each with a note of its owner's."""
 
 
 class _Interrupted(BaseException):
@@ -178,13 +178,19 @@ class LastingTask(Task[T]):
     _disown = Operation._disown
 
 
-def stop_handlers(unfinished: Unfinished) -> None:
-    """End each at its `await`, and let what it awaits land. One that has cancelled its own handle goes on."""
-    for task in list(unfinished):
+def stop_handlers(unfinished: Unfinished) -> list[object]:
+    """End each at its `await`, and return their notes. What they await lands.
+
+    One that has cancelled its own handle goes on.
+    """
+    notes = []
+    for task, note in list(unfinished.items()):
         with task._runtime.lock:
             if task._outcome is None and not task._coroutine.cr_running:  # type: ignore[attr-defined]
                 task._disown_awaited()
                 task._fail(task._error(ErrorCode.CANCELLED, "was cancelled."))
+                notes.append(note)
+    return notes
 
 
 def is_game_coroutine(operation: Operation[Any]) -> TypeGuard[Task[Any]]:

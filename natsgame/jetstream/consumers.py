@@ -100,7 +100,7 @@ class Consumers(Manager):
         A `drain` or `close` ends the wait early in the same way, and a pull made during one gives `[]`.
         """
         consumer, runtime = self._consumer(stream, name), self._api.runtime
-        check_count(batch, "batch")
+        batch = check_count(batch, "batch")
         with runtime.lock:
             if self._api.connection.interests.is_draining:
                 return LatePull(self._api, callback, runtime.timeout(timeout))

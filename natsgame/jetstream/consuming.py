@@ -254,7 +254,7 @@ class Consuming(Feed):
                 self._runtime.io.post(self._report_lost)
 
     def _give_up(self, message: StreamMessage) -> None:
-        """Hand back a message that the game has not seen. One that cannot go back is kept, or counted."""
+        """Hand back a message that was not dealt with. One that cannot go back is kept, or counted."""
         if message.num_delivered < self._last_delivery:
             message._hand_back()
         elif not self._is_cancelled:
@@ -272,14 +272,15 @@ class Consuming(Feed):
             self._runtime.report(NatsError(ErrorCode.CANCELLED, problem, details={"dropped": lost}))
 
     def _handler_failed(self, item: Any) -> None:
-        if type(item) is not StreamMessage or not item._is_open:
-            return
-        if self._is_cancelled and item.num_delivered >= self._last_delivery:
-            with self._runtime.lock:
-                self._lost += 1
-                self._report_lost()
-        else:
+        if type(item) is StreamMessage:
             item.nak()
+
+    def _handlers_stopped(self, items: list[object]) -> None:
+        for item in items:
+            if type(item) is StreamMessage and item._is_open:
+                self._give_up(item)
+                item._is_open = False
+        self._report_lost()
 
 
 def _hand_back(api: Api, subject: bytes, reply: bytes, headers: bytes, payload: bytes) -> None:

@@ -82,8 +82,8 @@ class Feed:
                 self._api.feeds.pop(self, None)
                 self._stop(hand_back=True)
                 self._lane.close()
-        if not let_finish:
-            stop_handlers(self._lane.unfinished | self._unfinished)
+            if not let_finish:
+                self._handlers_stopped(stop_handlers(self._lane.unfinished | self._unfinished))
 
     def __repr__(self) -> str:
         return f"<{self._action}, {self.pending} pending>"
@@ -199,7 +199,7 @@ class Feed:
             raise
         finally:
             if type(returned) is CoroutineType:
-                self._runtime.game.follow(self._lane, returned, partial(self._finished, item))
+                self._runtime.game.follow(self._lane, returned, partial(self._finished, item), item)
             else:
                 self._in_flight -= 1
                 if len(self._waiting) <= self._wake_at:
@@ -218,6 +218,9 @@ class Feed:
                 self._has_room.notify()
 
     def _handler_failed(self, item: Any) -> None:
+        pass
+
+    def _handlers_stopped(self, items: list[object]) -> None:
         pass
 
     def _tell(self, error: NatsError) -> None:

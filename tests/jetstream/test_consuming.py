@@ -338,7 +338,8 @@ def test_messages_that_need_no_ack_are_counted_if_cancel_loses_them(nats, js, st
     assert errors[0].details == {"dropped": 1}
 
 
-def test_a_message_that_crosses_a_disconnect_goes_back_at_once(nats, js, remote, network, pump, stream):
+def test_a_message_that_crosses_a_disconnect_goes_back_at_once(nats, js, remote, network, pump, monkeypatch):
+    monkeypatch.setattr("natsgame.core.connection._PATIENCE_WHEN_LEAVING", 30)
     add_consumer(nats)
     handled = []
     remote.jetstream.consumers.consume("S", "C", handled.append)
