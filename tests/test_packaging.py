@@ -20,7 +20,7 @@ SCRIPTS = "Scripts" if sys.platform == "win32" else "bin"
 
 USERS_GAME = """
 from dataclasses import dataclass
-from typing import assert_type
+from typing import TypedDict, assert_type
 
 import natsgame
 from natsgame import Entry, Message, NatsError, Operation, PubAck, Result
@@ -31,6 +31,10 @@ from natsgame.lobby import LobbyClient, Room
 @dataclass
 class Move:
     x: float
+
+
+class Gold(TypedDict):
+    gold: int
 
 
 def saved(result: Result[PubAck]) -> None:
@@ -45,6 +49,7 @@ nats.request("ping", b"", lambda result: print(assert_type(result, Result[Messag
 nats.jetstream.publisher.publish("events", Move(1), saved)
 nats.jetstream.streams.list(lambda result: print(assert_type(result.value, list[str])))
 saves.put("p1", {"gold": 3}, callback=lambda result: print(assert_type(result, Result[int])))
+saves.put("p1", Gold(gold=3))
 assert_type(nats.wait(saves.get("p1")), Entry)
 assert_type(BadNetwork(LocalServer().url, delay="20ms").url, str)
 

@@ -1,6 +1,9 @@
 """Payloads: what a game may send, and the readers that messages and KV entries share."""
 
+from collections import deque
+from collections.abc import Mapping
 from dataclasses import is_dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar, overload
 
 import msgpack
@@ -16,12 +19,23 @@ class _Dataclass(Protocol):
 
 
 Payload: TypeAlias = (
-    bytes | bytearray | memoryview | str | dict[Any, Any] | list[Any] | tuple[Any, ...] | _Dataclass
+    bytes | bytearray | memoryview | str | Mapping[Any, Any] | list[Any] | tuple[Any, ...] | _Dataclass
 ) | msgspec.Struct
 """What can be sent: bytes as they are, a str as UTF-8, and the rest as MessagePack."""
 
+
+def _as_builtin(value: object) -> object:
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers, and `array.array`.
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, deque):
+        return list(value)
+    raise TypeError(f"it holds an object of type {type(value).__name__}. Turn that into a dict or a list.")
+
+
 # msgspec writes the same MessagePack as msgpack does, but takes dataclasses and is safe from any thread.
-_pack = msgspec.msgpack.Encoder().encode
+_pack = msgspec.msgpack.Encoder(enc_hook=_as_builtin).encode
 _MAP_OR_ARRAY = frozenset(bytes([first]) for first in [*range(0x80, 0xA0), *range(0xDC, 0xE0)])
 
 
@@ -34,7 +48,7 @@ def encode_payload(data: Payload) -> bytes:
             return _pack(data)
         if isinstance(data, (bytes, bytearray, memoryview)):
             return bytes(data)
-        if is_dataclass(type(data)):
+        if is_dataclass(type(data)) or isinstance(data, Mapping):
             return _pack(data)
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
         raise InvalidParameterError(f"This {type(data).__name__} cannot be sent: {error}") from None
@@ -79,6 +93,8 @@ class Readable(msgspec.Struct, gc=False):
             raise self._unreadable(_a(kind), error) from None
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise self._unreadable("JSON", self._hint() or error) from None
+        except (TypeError, NameError) as error:
+            raise _unsupported(kind, error) from None
 
     @overload
     def unpack(self, /) -> Any: ...
@@ -103,6 +119,8 @@ class Readable(msgspec.Struct, gc=False):
             return msgspec.convert(value, kind)
         except (msgspec.ValidationError, RecursionError) as error:
             raise self._unreadable(_a(kind), error) from None
+        except (TypeError, NameError) as error:
+            raise _unsupported(kind, error) from None
 
     def _hint(self) -> str:
         return (
@@ -117,16 +135,34 @@ def _unpack(data: bytes) -> Any:
     try:
         return msgpack.unpackb(data, strict_map_key=False, timestamp=3)
     except TypeError:
-        # Keys such as (x, y) went out as arrays. The hook that brings them back is too slow to use always.
-        return msgpack.unpackb(data, strict_map_key=False, timestamp=3, object_pairs_hook=_with_tuple_keys)
+        # Keys such as (x, y) went out as arrays or maps. The hook for them is too slow to use always.
+        return msgpack.unpackb(data, strict_map_key=False, timestamp=3, object_pairs_hook=_with_any_keys)
 
 
-def _with_tuple_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+def _with_any_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     return {_hashable(key): value for key, value in pairs}
 
 
+class _MapKey(dict[Any, Any]):
+    """A key that was a frozen dataclass."""
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, or keys inside keys would be walked once for each level."""
+        return hash(frozenset(self.items()))
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return self._hash
+
+
 def _hashable(key: Any) -> Any:
+    if isinstance(key, dict):
+        return _MapKey({name: _hashable(value) for name, value in key.items()})
     return tuple(map(_hashable, key)) if isinstance(key, list) else key
+
+
+def _unsupported(kind: Any, why: Exception) -> InvalidParameterError:
+    return InvalidParameterError(f"No payload can be read as {_a(kind)}: {why}. Read it without a type.")
 
 
 def _a(kind: Any) -> str:

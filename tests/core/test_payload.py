@@ -1,8 +1,11 @@
 """Each kind of payload, and readers that raise one kind of error whatever a peer sent."""
 
+from array import array
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
+from types import MappingProxyType
 
 import msgpack
 import pytest
@@ -96,6 +99,36 @@ def test_what_cannot_be_sent_is_refused():
             encode_payload(data)
 
 
+@dataclass(frozen=True)
+class Cell:
+    x: int
+    path: tuple[int, ...] = ()
+    within: "Cell | None" = None
+
+
+@pytest.mark.parametrize(
+    "key", [(1, (2, 3)), Team.RED, Cell(1), Cell(1, (2,), Cell(3)), frozenset({1})], ids=repr
+)
+def test_whatever_can_be_a_key_comes_back(key):
+    kind = tuple[int, tuple[int, int]] if isinstance(key, tuple) else type(key)
+    assert received({key: "wall"}).unpack(dict[kind, str]) == {key: "wall"}
+    assert list(received({key: "wall"}).unpack().values()) == ["wall"]
+
+
+def test_arrays_deques_and_mappings_travel_as_lists_and_dicts():
+    inventory = MappingProxyType({"slots": array("i", [1, 2]), "log": deque([MappingProxyType({})])})
+    assert received(inventory).unpack() == {"slots": [1, 2], "log": [{}]}
+
+
+@pytest.mark.parametrize(
+    "kind", [list[Move | Tree], list[Enum("Way", {"UP": (0, 1)})]], ids=["union", "enum"]
+)
+def test_a_type_that_nothing_can_be_read_as_is_the_callers_mistake(kind):
+    for read in received([]).unpack, received("[]").json:
+        with pytest.raises(InvalidParameterError, match="without a type"):
+            read(kind)
+
+
 def test_unknown_fields_are_ignored_and_a_wrong_one_is_named():
     assert received({"x": 1, "from_a_newer_game": True}).unpack(Move) == Move(1)
     assert "`x`" in refusal(lambda: received({"y": 1}).unpack(Move))
@@ -116,7 +149,6 @@ UNREADABLE = {
     "bad text inside JSON": b'["\xff"]',
     "deep arrays": b"\x91" * 10_000 + b"\x90",
     "deep keys": b"\x81" + b"\x91" * 1020 + b"\x80\x00",
-    "a map as a key": b"\x81\x80\x00",
     "deep JSON": b"[" * 100_000,
     "a false length": b"\xdd\xff\xff\xff\xff",
     "many false lengths": b"\xdd\x00\x0f\x00\x00" * 1000 + bytes(1_000_000),
@@ -133,6 +165,13 @@ def test_what_cannot_be_read_is_a_serialization_error(name):
 
 def test_text_refuses_what_is_not_utf_8():
     assert "UTF-8" in refusal(lambda: received(b"caf\xe9").text)
+
+
+def test_keys_inside_keys_are_walked_once(monkeypatch):
+    walked = []
+    monkeypatch.setattr("natsgame.core.payload.frozenset", lambda items: walked.append(1), raising=False)
+    received(b"\x81" * 200 + b"\x80" + b"\x00" * 200).unpack()
+    assert len(walked) == 200
 
 
 def test_a_deep_value_of_the_right_type_is_read_or_refused():

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
-import msgspec
-
-from natsgame import InvalidParameterError
+from natsgame import InvalidParameterError, encode_payload
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.records import Player
 from natsgame.lobby.settings import MAX_REQUEST_BYTES
@@ -47,9 +45,10 @@ def capacity(value: object) -> int | None:
 def data(value: object, what: str) -> Any:
     """A plain copy of `value`, which the game is then free to change."""
     try:
-        copy = protocol.decode(msgspec.msgpack.encode([value], enc_hook=_as_dict), list)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise InvalidParameterError(f"{what} cannot be sent as MessagePack: {error}.") from None
+        copy = protocol.decode(encode_payload([value]), list)
+    except InvalidParameterError as error:
+        why = error.message.partition(": ")[2]
+        raise InvalidParameterError(f"{what} cannot be sent as MessagePack: {why}") from None
     if copy is None:
         raise InvalidParameterError(f"{what} cannot be sent as MessagePack. Use text for the keys of a dict.")
     return copy[0]
@@ -63,10 +62,3 @@ def properties(value: object) -> Properties:
         raise InvalidParameterError('properties must be a dict with text for keys, such as {"mode": "duel"}.')
     copy: Properties = data(dict(value), "properties")
     return copy
-
-
-def _as_dict(value: object) -> dict[Any, Any]:
-    """The lobby's own read-only `properties` are the mappings that a game is likeliest to pass on."""
-    if not isinstance(value, Mapping):
-        raise TypeError(f"it holds an object of type {type(value).__name__}")
-    return dict(value)
