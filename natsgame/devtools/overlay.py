@@ -2,6 +2,8 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import pyglet
@@ -44,22 +46,21 @@ class Overlay:
         self._nats = nats or natsgame.get_subsystem()
         self._panel: _Panel | None = None
 
-        flip = window.flip
+        flip, default_on_key_press = window.flip, window.on_key_press
 
         def draw_and_flip() -> None:
             self._draw()
             flip()
 
-        # A plain function, because pyglet holds methods weakly.
-        def on_key_press(symbol: int, modifiers: int) -> None:
+        def on_key_press(symbol: int, modifiers: int) -> bool | None:
             if symbol == key:
                 self.visible = not self.visible
+            return default_on_key_press(symbol, modifiers)
 
         # Just before the flip is after the game's drawing, whichever event or loop the game draws in.
         vars(window)["flip"] = draw_and_flip
-        window.push_handlers(on_key_press)
-        # `@window.event` writes into the top set of handlers, and would replace ours.
-        window.push_handlers()
+        # On the stack of handlers, ours would be what the game's next `pop_handlers` takes off.
+        vars(window)["on_key_press"] = on_key_press
 
     def _draw(self) -> None:
         if not self.visible:
@@ -76,8 +77,29 @@ class Overlay:
             -left, window.width - left, -bottom, window.height - bottom, -1, 1
         )
         window.view = Mat4()
-        self._panel.batch.draw()
+        with _flat_drawing():
+            self._panel.batch.draw()
         window.projection, window.view = camera
+
+
+@contextmanager
+def _flat_drawing() -> Iterator[None]:
+    """Suspend the tests that a 3D game has on, and put back the blending that shapes and labels change."""
+    if (gl := getattr(pyglet, "gl", None)) is None:  # pyglet 3 need not draw with OpenGL.
+        yield
+        return
+    tests = gl.GL_DEPTH_TEST, gl.GL_STENCIL_TEST, gl.GL_SCISSOR_TEST, gl.GL_CULL_FACE
+    enabled = [switch for switch in (*tests, gl.GL_BLEND) if gl.glIsEnabled(switch)]
+    blending = []
+    for name in gl.GL_BLEND_SRC_RGB, gl.GL_BLEND_DST_RGB, gl.GL_BLEND_SRC_ALPHA, gl.GL_BLEND_DST_ALPHA:
+        gl.glGetIntegerv(name, factor := gl.GLint())
+        blending.append(factor.value)
+    for switch in enabled:
+        gl.glDisable(switch)
+    yield
+    gl.glBlendFuncSeparate(*blending)
+    for switch in enabled:
+        gl.glEnable(switch)
 
 
 class _Panel:
