@@ -50,4 +50,5 @@ class Client:
             leaving = self.lobby.room.leave(lambda result: None)
             # In the demo the lobby service runs on this clock too, and could not answer without it.
             self.nats.run(lambda: leaving.done, 1, clock=pyglet.clock.get_default())
+        self.lobby.close()
         self.nats.close()

@@ -96,6 +96,15 @@ def test_a_request_made_on_quitting_lands(world, saves, service_is_down):
     assert world.until(lambda: saves) == [b"last"]
 
 
+def test_a_closed_client_leaves_nothing_for_the_subsystem_to_wait_for(world, caplog):
+    ada = world.player("Ada")
+    with world.services[0].frozen:
+        world.until(lambda: ada._session._chores and not ada._session._chores.done)
+        ada.close()
+        ada.nats.close()
+    assert "cut short" not in caplog.text
+
+
 def test_a_client_made_straight_after_leave_and_close_is_the_same_guest_without_a_seat(world):
     ada = world.player("Ada")
     (room,) = world.room_of(ada)

@@ -407,7 +407,7 @@ def test_a_line_whose_answer_was_lost_before_a_kick_may_have_been_applied(world)
 def test_a_seat_taken_before_hearing_of_lost_data_is_in_an_open_room(world, way):
     ada, bob = world.players(2)
     code = world.wait(ada.quick_match()).code
-    bob._session._doing_chores = True  # So that only taking the seat can bring the news.
+    bob._session._chores = bob.nats.promise()  # So that only taking the seat can bring the news.
     bob._session._epoch = "before the loss"
     room = world.wait(getattr(bob, way)(*{"create_room": ["Arena"], "join": [code]}.get(way, [])))
     assert (room, room.phase) == (bob.room, Phase.WAITING)

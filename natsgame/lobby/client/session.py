@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from natsgame import ErrorCode, Message, NatsError, Subsystem
+from natsgame import ErrorCode, Message, NatsError, Operation, Subsystem
 from natsgame.lobby import protocol, subjects
 from natsgame.lobby.client.browser import Browser
 from natsgame.lobby.client.feed import ChatFeed, to_chat_line
@@ -55,7 +55,7 @@ class Session:
         self._handles = nats.scope()
         self._heartbeat = nats.scope()
         self._connection: object = None
-        self._doing_chores = False
+        self._chores: Operation[None] | None = None
         self._sync_at = 0.0
         self._interrupted = False
         # The furthest that we have heard of. A snapshot from before these is not the whole story.
@@ -131,15 +131,14 @@ class Session:
         if connection != self._connection:
             self._connection = connection
             self._take(protocol.Resync())
-        if self._doing_chores or not (connection and self.link.welcomed):
+        if (self._chores and not self._chores.done) or not (connection and self.link.welcomed):
             return
         is_behind = now >= self._sync_at or self._has_overdue_gaps()
         chores: list[Chore] = [self._sync_in_background] if is_behind else []
         if self.browser.is_wanted(now, in_room=self.room is not None):
             chores.append(self.browser.refresh)
         if chores:
-            self._doing_chores = True
-            self.nats.spawn(self._work_through(chores))
+            self._chores = self.nats.spawn(self._work_through(chores))
 
     async def _log_in(self) -> None:
         # A private server may have a login of its own, which all its players share.
@@ -193,6 +192,8 @@ class Session:
 
     def _end(self, reason: LeaveReason | None) -> None:
         self.link.welcomed = False
+        if self._chores:  # Or closing the subsystem would wait for an answer that nobody wants.
+            self._chores.cancel()
         self._handles.close()
         self._handles = self.nats.scope()
         self._drop_room(reason)
@@ -247,8 +248,6 @@ class Session:
             if isinstance(error, LobbyError) and error.refusal in _FINAL and self.link.welcomed:
                 self._log_out(error)
                 self._emit("on_refused", error)
-        finally:
-            self._doing_chores = False
 
     async def _sync_in_background(self) -> None:
         for _ in range(_SNAPSHOTS_IN_A_ROW):
