@@ -90,7 +90,6 @@ class Chat:
 def open_window(chat: Chat) -> None:
     """The drawing and typing, which is plain pyglet."""
     window = pyglet.window.Window(800, 480, f"Chat: {chat.name}")
-    pyglet.gl.glClearColor(0.05, 0.06, 0.13, 1)
     batch = pyglet.graphics.Batch()
 
     def label(x: int, y: int, color: tuple[int, int, int, int]) -> pyglet.text.Label:

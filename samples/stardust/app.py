@@ -31,7 +31,9 @@ class App:
         )
         self.window.set_minimum_size(WIDTH * 4 // 7, HEIGHT * 4 // 7)
         red, green, blue = (channel / 255 for channel in theme.SPACE)
-        pyglet.gl.glClearColor(red, green, blue, 1)
+        # The first is how pyglet 3 does it.
+        set_clear_color = getattr(self.window.context, "set_clear_color", None) or pyglet.gl.glClearColor
+        set_clear_color(red, green, blue, 1)
         self.canvas = Canvas(self.window.width, self.window.height)
         self.widgets = Widgets(self.canvas)
         self.session = Session(Subsystem(settings), name)
