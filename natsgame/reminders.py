@@ -52,7 +52,8 @@ class Reminders:
         if self._ticker.is_attached:
             # A game may take its time to load before its loop starts.
             has_run = self._ticker.has_ticked or self._looks_with_ticks >= _LOOKS_THAT_PROVE_A_LOOP
-            if not has_run and self._looks == _LOOKS_FOR_A_CLOCK:
+            ends_unticked = self._ticker.is_closing and is_waiting and not self._looks_with_ticks
+            if not has_run and (self._looks == _LOOKS_FOR_A_CLOCK or ends_unticked):
                 self._remind(_CLOCK_NOT_RUNNING)
         elif not self._ticker.has_ticked and is_waiting:
             if not self._looks_with_ticks:

@@ -143,6 +143,8 @@ class Subsystem(EventSource):
         The keywords override the settings, and a connection made with others is replaced. Past `timeout`
         it fails with the last cause, while the subsystem keeps trying. Calling it again is harmless.
         """
+        if isinstance(callback, str) and ":" in callback:
+            raise InvalidParameterError('Give the address by name, as in connect(servers="nats://...").')
         servers = None if servers is None else parse_servers(servers)
         given = {"servers": servers, "credentials": credentials, "inbox_prefix": inbox_prefix}
         overrides: dict[str, Any] = {
@@ -331,6 +333,8 @@ class Subsystem(EventSource):
 
     def attach(self, clock: pyglet.clock.Clock | None = None) -> None:
         """Tick 120 times a second from a pyglet clock; by default the one that `pyglet.app.run` drives."""
+        if not hasattr(clock or pyglet.clock, "schedule_interval"):
+            raise InvalidParameterError(f"attach() takes a pyglet Clock, or nothing, not {quoted(clock)}.")
         self.detach()
         self._clock = clock or pyglet.clock.get_default()
         self._clock.schedule_interval(self.tick, _TICK_INTERVAL)
@@ -341,7 +345,7 @@ class Subsystem(EventSource):
         if self._clock is not None:
             self._clock.unschedule(self.tick)
             self._clock = None
-            self._ticker.is_attached = False
+            self._ticker.is_attached = self.is_closed  # For the reminders that closing gives.
 
     def wait(self, operation: Operation[T] | Coroutine[Any, Any, T]) -> T:
         """Block, ticking, until `operation` ends. Returns its value or raises. For scripts and tests."""

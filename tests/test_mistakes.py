@@ -243,3 +243,20 @@ def test_saving_after_close(nats, caplog):
     nats.jetstream.kv.bucket("SAVES").delete("bob")
     nats.request("save.ada", "level 3")
     assert warnings(caplog).count("the subsystem is closed") == 3
+
+
+def test_attaching_to_a_window_or_connecting_to_a_bare_address(nats):
+    with pytest.raises(InvalidParameterError, match="pyglet Clock"):
+        nats.attach(object())
+    with pytest.raises(InvalidParameterError, match="servers="):
+        nats.connect("nats://127.0.0.1:1")
+    nats.close()
+
+
+def test_attaching_and_then_ending_without_running_the_app(nats, caplog):
+    nats.attach(pyglet.clock.Clock())
+    nats.connect()
+    nats.subscribe("chat", print)
+    nats.close()
+    assert "its clock is not running" in warnings(caplog)
+    assert "Call attach()" not in warnings(caplog)

@@ -59,7 +59,7 @@ async def shake_hands(io: IoThread, address: Address, settings: Settings) -> Gre
         if not isinstance(error, Exception):
             raise
         url = public_url(address.url)
-        cause, problem = _explain(error, client)
+        cause, problem = _explain(error, client, address.url.startswith("ws"))
         if cause == "refused" and url.startswith(("nats://127.", "nats://localhost")):
             problem += " Start a server with `natsgame server`."  # Advice for the developer, not for players.
         if cause == "login":
@@ -194,7 +194,7 @@ async def _give_up(error: Exception) -> None:
     raise error  # Left to itself, nats-py would dial again, and then raise an error that hides this one.
 
 
-def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:
+def _explain(error: BaseException, client: _Handshaker, is_websocket: bool) -> tuple[str, str]:
     """The kind of a failure, and a sentence on what to do about it."""
     error = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)  # aiohttp's wraps
     heard = client.heard
@@ -218,6 +218,11 @@ def _explain(error: BaseException, client: _Handshaker) -> tuple[str, str]:
         return "tls", "the settings ask for TLS (tls://, or [nats.tls]), but the server does not offer it."
     if heard and b'"tls_verify":true' in heard and not isinstance(error, TimeoutError):
         return "tls", "TLS failed. The server wants a client certificate that it trusts: see cert_file."
+    if isinstance(error, ssl.SSLError) and is_websocket:
+        return "tls", (
+            f"TLS failed ({error.reason}). For a WebSocket port without TLS, use ws:// and no [nats.tls]. "
+            "For a port that is not WebSocket, use tls://."
+        )
     if isinstance(error, ssl.SSLError):
         return "tls", f"TLS failed ({error.reason}). Check [nats.tls], and handshake_first there."
     if isinstance(error, socket.gaierror):

@@ -201,6 +201,7 @@ def test_the_wrong_way_to_greet_a_server_gets_a_hint(set_up, first_failure):
     server, settings = set_up("ws")
     as_tcp = settings["servers"].replace("ws:", "nats:")
     assert "ws://" in first_failure(servers=as_tcp, connect_timeout=1).message
+    assert "use ws://" in first_failure(servers=settings["servers"].replace("ws:", "wss:")).message
     error = first_failure(servers=server.url.replace("nats:", "ws:"))
     assert error.details["cause"] == "not_nats"
     assert "nats://" in error.message
