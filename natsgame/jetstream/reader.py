@@ -8,7 +8,7 @@ import contextlib
 import math
 import os
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
 from time import perf_counter
 from typing import Protocol
 
@@ -16,7 +16,8 @@ from natsgame.core.operation import Operation, ignore
 from natsgame.errors import ErrorCode, InvalidParameterError, NatsError
 from natsgame.jetstream.api import Json
 from natsgame.jetstream.feed import LONG_POLL
-from natsgame.jetstream.message import ack_fields, as_datetime
+from natsgame.jetstream.last_read import LastRead
+from natsgame.jetstream.message import ack_fields
 from natsgame.jetstream.puller import Outcome, Puller
 from natsgame.jetstream.resources import Resource
 
@@ -26,7 +27,6 @@ _NAME = re.compile("natsgame-[0-9a-f]{16}")
 _DRY_SPELL = 0.01
 _MOST_DRY_SPELLS = 30
 _ROLLUP = b"\r\nNats-Rollup:"
-_ROUNDING = timedelta(microseconds=2)
 
 
 class Listener(Protocol):
@@ -100,15 +100,16 @@ class Reader:
             if error.code is ErrorCode.BUCKET_NOT_FOUND:
                 self._starts_at_end = False  # All that it will hold is new.
             raise
-        connection = api.requests.inbox
+        connection, server = api.requests.inbox, api.connection.server
+        server_id = None if server is None else server.server_id
         if self.stamp:
-            if await self._has_other_history(info):
+            last_read = LastRead(self.stream, self._subject or ">", self.position, self.stamp)
+            if await last_read.is_from_another_history(info, same_server=server_id == self._server_id):
                 self.position = self.stamp = self.began_at = 0
             elif info["state"]["last_seq"] < self.position:
                 return False  # A new leader trails for a moment. If it has lost messages, the next one tells.
         self._find_place(info)
-        if connection == api.requests.inbox:
-            self._server_id = self._present_server_id()
+        self._server_id = server_id
         consumer = Resource(api, self.stream.stream, f"natsgame-{os.urandom(8).hex()}")
         body = {"stream_name": consumer.stream, "config": self._consumer_config(consumer.consumer, info)}
         creation = api.runtime.background(
@@ -181,7 +182,7 @@ class Reader:
         is_level = config["num_replicas"] == 1 or self.position >= info["state"]["last_seq"]
         if received and is_level and not follows_a_list:
             return False
-        if (last := await self._look_up({"last_by_subj": self._subject or ">"})) is None:
+        if (last := await self.stream.find_message({"last_by_subj": self._subject or ">"})) is None:
             return False
         if not received:
             return bool(self.position < last["seq"])
@@ -217,53 +218,6 @@ class Reader:
             if self._starts_at_end and state["last_seq"]:
                 self.position = state["last_seq"]
                 self.stamp = max(int(datetime.fromisoformat(state["last_ts"]).timestamp() * 1e9), 0) + 1000
-
-    async def _has_other_history(self, info: Json) -> bool:
-        """Whether the stream was made again, or has gone back to a backup, since the last message."""
-        # `created` does not tell: on 2.9 and 2.10 it changes after an update and a restart.
-        state = info["state"]
-        if not state["messages"] or state["first_seq"] > self.position:
-            return bool(state["last_seq"] < self.position)
-        if self._after_stamp(state["first_ts"]) > _ROUNDING:
-            return True
-        if state["last_seq"] < self.position:
-            return info["config"]["num_replicas"] == 1 or self._after_stamp(state["last_ts"]) > _ROUNDING
-        if self._server_id == self._present_server_id():  # It has not restarted, so this is not worth asking.
-            return False
-        if (stored := await self._look_up({"seq": self.position})) is not None:
-            return abs(self._after_stamp(stored["time"])) > _ROUNDING
-        return await self._has_newer_behind(state["first_seq"])
-
-    async def _has_newer_behind(self, first: int) -> bool:
-        """Whether a message that the reader has passed is newer than `stamp`. It halves towards the last."""
-        last = self.position - 1
-        while first <= last:
-            middle = (first + last) // 2
-            stored = await self._look_up({"seq": middle, "next_by_subj": self._subject or ">"})
-            if stored is None or stored["seq"] > last:
-                last = middle - 1
-            elif self._after_stamp(stored["time"]) > _ROUNDING:
-                return True
-            else:
-                first = stored["seq"] + 1
-        return False
-
-    def _present_server_id(self) -> str | None:
-        server = self.stream.api.connection.server
-        return server.server_id if server else None
-
-    def _after_stamp(self, time: str) -> timedelta:
-        return datetime.fromisoformat(time) - as_datetime(self.stamp)
-
-    async def _look_up(self, which: Json) -> Json | None:
-        """A stored message, unless it is gone or this login may not ask."""
-        try:
-            message: Json = (await self.stream.call("Reading", "MSG.GET", which))["message"]
-        except NatsError as error:
-            if error.code in (ErrorCode.MESSAGE_NOT_FOUND, ErrorCode.PERMISSION_DENIED):
-                return None
-            raise
-        return message
 
     def _consumer_config(self, name: str, info: Json) -> Json:
         config: Json = {

@@ -62,6 +62,16 @@ class Resource:
                 return None
             raise
 
+    async def find_message(self, which: Json) -> Json | None:
+        """A stored message, unless it is gone or this login may not ask."""
+        try:
+            message: Json = (await self.call("Reading", "MSG.GET", which))["message"]
+        except NatsError as error:
+            if error.code in (ErrorCode.MESSAGE_NOT_FOUND, ErrorCode.PERMISSION_DENIED):
+                return None
+            raise
+        return message
+
     async def is_listed(self) -> bool:
         """Whether it exists. A cluster can tell this of one that has no leader, and so gives no `info`."""
         names = partial(self.api.names, f"Looking up {self}", early=self.early)
