@@ -94,7 +94,8 @@ class Readable(msgspec.Struct, gc=False):
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise self._unreadable("JSON", self._hint() or error) from None
         except (TypeError, NameError) as error:
-            raise _unsupported(kind, error) from None
+            _check_supported(kind)
+            raise self._unreadable(_a(kind), error) from None
 
     @overload
     def unpack(self, /) -> Any: ...
@@ -120,7 +121,8 @@ class Readable(msgspec.Struct, gc=False):
         except (msgspec.ValidationError, RecursionError) as error:
             raise self._unreadable(_a(kind), error) from None
         except (TypeError, NameError) as error:
-            raise _unsupported(kind, error) from None
+            _check_supported(kind)
+            raise self._unreadable(_a(kind), error) from None
 
     def _hint(self) -> str:
         return (
@@ -161,8 +163,13 @@ def _hashable(key: Any) -> Any:
     return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
-def _unsupported(kind: Any, why: Exception) -> InvalidParameterError:
-    return InvalidParameterError(f"No payload can be read as {_a(kind)}: {why}. Read it without a type.")
+def _check_supported(kind: Any) -> None:
+    """Tells the game's mistake from a peer's, such as a list inside what is to be a set."""
+    try:
+        msgspec.msgpack.Decoder(kind)
+    except (TypeError, NameError) as error:
+        problem = f"No payload can be read as {_a(kind)}: {error}. Read it without a type."
+        raise InvalidParameterError(problem) from None
 
 
 def _a(kind: Any) -> str:

@@ -129,6 +129,11 @@ def test_a_type_that_nothing_can_be_read_as_is_the_callers_mistake(kind):
             read(kind)
 
 
+def test_what_cannot_be_in_a_set_is_the_senders_mistake():
+    refusal(lambda: received([[1]]).unpack(set))
+    refusal(lambda: received("[[1]]").json(set))
+
+
 def test_unknown_fields_are_ignored_and_a_wrong_one_is_named():
     assert received({"x": 1, "from_a_newer_game": True}).unpack(Move) == Move(1)
     assert "`x`" in refusal(lambda: received({"y": 1}).unpack(Move))

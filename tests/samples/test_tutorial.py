@@ -19,6 +19,19 @@ def write_game(folder, steps):
     return game
 
 
+def start_a_match(open_window, game):
+    ada = open_window(game, "Ada", cwd=game.parent)
+    ada.sees("waiting: Ada")
+    bob = open_window(game, "Bob", cwd=game.parent)
+    for window in ada, bob:
+        window.sees("waiting: Ada")
+        window.sees("Bob")
+        window.press("space")
+    for window in ada, bob:
+        window.sees("playing: Ada (ready), Bob (ready)")
+    return ada, bob
+
+
 def test_the_tutorial_leads_from_a_greeting_to_two_players_who_outlast_the_server(
     lobby, open_window, tmp_path
 ):
@@ -27,16 +40,7 @@ def test_the_tutorial_leads_from_a_greeting_to_two_players_who_outlast_the_serve
     first_step.sees("Hello, Ada")
     first_step.program.kill()
 
-    game = write_game(tmp_path, 5)
-    ada = open_window(game, "Ada", cwd=tmp_path)
-    ada.sees("waiting: Ada")
-    bob = open_window(game, "Bob", cwd=tmp_path)
-    for window in ada, bob:
-        window.sees("waiting: Ada")
-        window.sees("Bob")
-        window.press("space")
-    for window in ada, bob:
-        window.sees("playing: Ada (ready), Bob (ready)")
+    ada, bob = start_a_match(open_window, write_game(tmp_path, 5))
     ada.point_at(500, 100)
     bob.wait_until(lambda: abs(bob.find("Ada")[0] - 500) < 3)
 
@@ -53,15 +57,7 @@ def test_the_tutorial_leads_from_a_greeting_to_two_players_who_outlast_the_serve
 def test_a_player_who_is_left_alone_in_a_match_can_be_joined_again(lobby, open_window, tmp_path):
     (tmp_path / "settings.toml").write_text("[nats]\n[lobby]\naway_after = 2\nseat_kept = 2")
     lobby(tmp_path / "settings.toml")
-    game = write_game(tmp_path, 3)
-    ada = open_window(game, "Ada", cwd=tmp_path)
-    ada.sees("waiting: Ada")
-    bob = open_window(game, "Bob", cwd=tmp_path)
-    for window in ada, bob:
-        window.sees("Ada")
-        window.sees("Bob")
-        window.press("space")
-    ada.sees("playing")
+    ada, bob = start_a_match(open_window, write_game(tmp_path, 3))
     bob.program.kill()
     ada.sees("waiting: Ada")
 
