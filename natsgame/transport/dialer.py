@@ -62,7 +62,7 @@ class Dialer:
     def stop(self) -> None:
         """Give up for good, without a word to the listener."""
         self._stopped = True
-        self._io.post(lambda: self._task and self._task.cancel())
+        self._io.post(self._cancel)
 
     def discover(self, hosts: Iterable[str], *, encrypted: bool) -> None:
         """Take the cluster's `host:port` list. They inherit the login and the need for TLS."""
@@ -79,6 +79,11 @@ class Dialer:
     def _start(self) -> None:
         if not self._stopped:
             self._task = self._io.loop.create_task(self._dial())
+
+    def _cancel(self) -> None:
+        # On Python 3.11, nats-py's `wait_for` swallows a cancellation that meets the end of its wait.
+        if self._task is not None and self._task.cancel():
+            self._io.call_later(_FIRST_PAUSE, self._cancel)
 
     async def _dial(self) -> None:
         last = self._current and _host(self._current)
@@ -98,7 +103,7 @@ class Dialer:
                     out_of_servers = address is candidates[-1] and not self.settings.auto_reconnect
                     final = out_of_servers or self._is_hopeless(error)
                     self._io.run(self._refused, error, final)
-                    if final:
+                    if final or self._stopped:
                         return
                 else:
                     self._io.run(self._greeted, address, greeting)

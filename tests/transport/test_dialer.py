@@ -1,15 +1,17 @@
 """Finding a server: at the start, after an outage, and in a cluster."""
 
+import asyncio
 import json
 import os
 import random
 import signal
 import time
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
 
-from natsgame import ConnectionState, Credentials, ErrorCode, TlsSettings
+from natsgame import ConnectionState, Credentials, ErrorCode, NatsError, TlsSettings
 from natsgame.devtools import BadNetwork
 from tests.core.helpers import Events, assert_round_trip, connected, failure, listen, texts, warnings
 from tests.support.waiting import wait_for
@@ -180,3 +182,24 @@ def test_a_lame_duck_that_is_the_only_server_is_used_to_the_end(serve, make_subs
     os.kill(server.pid, signal.SIGUSR2)
     wait_for(lambda: nats.stats.bytes_in > before + 100)
     assert_round_trip(nats)
+
+
+@pytest.mark.parametrize("then", ["fails", "hangs"])
+@pytest.mark.parametrize("how", ["disconnect", "close"])
+def test_leaving_ends_an_attempt_that_swallows_its_cancellation(make_subsystem, monkeypatch, how, then):
+    attempts = []
+
+    async def shake_hands(*_):
+        attempts.append(asyncio.current_task())
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+        await asyncio.sleep(60 if then == "hangs" else 0)
+        raise NatsError(ErrorCode.NOT_CONNECTED, "It hung up.", details={"cause": "other"})
+
+    monkeypatch.setattr("natsgame.transport.dialer.shake_hands", shake_hands)
+    nats = make_subsystem()
+    nats.connect(lambda _: None)
+    wait_for(lambda: attempts)
+    getattr(nats, how)()
+    wait_for(attempts[0].done)
+    assert len(attempts) == 1
