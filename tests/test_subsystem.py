@@ -198,7 +198,8 @@ def test_a_mistake_in_the_calling_code_raises_at_once_and_changes_nothing(make_s
         assert isinstance(raised.value, ValueError)
     nats.publish("last")
     nats.wait(nats.flush())
-    assert [message.subject for message in everything] == ["last"]
+    # The server's own report of the JetStream call that connecting makes can come this late.
+    assert [each.subject for each in everything if each.subject != "$JS.EVENT.ADVISORY.API"] == ["last"]
     assert (events.errors, events.changes) == ([], [])
 
 
